@@ -71,6 +71,12 @@ failures:
   MODEL:
     pattern: 'cannot read model\.path|does not serve \S+; it serves|RepositoryNotFoundError|is not a valid model identifier'
     hint: The model was not found. Check model.id, model.path and model.name, and give HF_TOKEN for a private one.
+  UNSCHEDULABLE:
+    pattern: 'pod \S+ can never be scheduled'
+    hint: No node can take the pod. Compare its GPUs, memory and node selector with the cluster's nodes.
+  NAMESPACE:
+    pattern: 'namespace \S+ because it is being terminated'
+    hint: The namespace is being deleted. Create it again, or set site.namespace to another.
   AUTH:
     pattern: '(?i)\b401 Unauthorized|\b403 Forbidden|HTTP 40[13]\b'
     symptom: true

@@ -315,7 +315,7 @@ llm-d:
         condition: Accepted
 
 preinstalled:
-  __description: Add to a platform that an administrator has installed. Nothing is installed or locked, so namespace rights are enough.
+  __description: Add to a platform that an administrator has installed. Nothing is installed or locked, so no rights over the whole cluster are needed.
   platform.preinstalled: true
 
 approximate-routing:

@@ -113,7 +113,7 @@ fn a_regression_and_a_change_point_give_a_command_that_bisects_them() {
 fn the_path_of_the_first_format_still_opens() {
     let project = Project::new();
     project.write("study.json", include_str!("../data/study-v1.json"));
-    let path = benchloom_app::study::path(project.dir()).unwrap().unwrap();
-    assert_eq!(places(&path.json), json!([[11, 12]]));
-    assert!(path.html.contains("<svg"));
+    let path = benchloom_history::study::StudyPath::read(project.dir()).unwrap().unwrap();
+    assert_eq!(places(&json!(path)), json!([[11, 12]]));
+    assert!(benchloom_report::study::html(&path).into_string().contains("<svg"));
 }

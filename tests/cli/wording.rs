@@ -40,13 +40,53 @@ fn two_workloads_do_not_merge_but_one_can_be_adjusted() {
 #[test]
 fn validate_checks_a_preset_that_no_pipeline_names() {
     let project = Project::new();
+    // Its own pipeline has axes, which hide a preset's values.
+    project.engine(&["init"]).exits(0);
     project.write("presets.d/partial.yaml", "platform.routing: precise");
     project.engine(&["validate"]).exits(0);
     for (text, complaint) in [
         ("serve.replicas: many", "serve.replicas"),
+        ("workload.rate: closd:4", "is not a rate spec"),
         ("workload.duraton: 5s", "did you mean `duration`"),
     ] {
-        project.write("presets.d/mine.yaml", text);
-        project.engine(&["validate"]).exits(2).says("presets.d/mine.yaml").says(complaint);
+        project.write("presets.d/other.yaml", text);
+        project.engine(&["validate"]).exits(2).says("presets.d/other.yaml").says(complaint);
     }
+}
+
+#[test]
+fn a_model_or_workload_that_an_axis_would_replace_is_refused() {
+    let project = Project::new();
+    project.engine(&["init"]).exits(0);
+    project.engine(&["plan", "main", "sim-large"]).exits(2).says("-m model=sim-large");
+    project.engine(&["plan", "main", "profile1"]).exits(2).says("-m workload=profile1");
+    project.engine(&["plan", "main", "-m", "model=sim-large"]).exits(0).says("sim-large");
+    project.engine(&["plan", "main", "sim-small"]).exits(0);
+}
+
+#[test]
+fn a_lone_cell_is_called_by_its_model_and_workload_and_a_mismatch_is_no_regression() {
+    let project = Project::new();
+    let gated = |more: &[&str]| {
+        let gate = ["--set", "regression.baseline=last_good"];
+        project.engine(&[&["run"], &SIMULATED[..], &gate, more].concat())
+    };
+    let plan = project.engine(&[&["plan"], &SIMULATED[..]].concat()).exits(0).says("smoke");
+    assert!(!plan.stdout.contains("default"), "{}", plan.stdout);
+    let first = gated(&["--id", "first"]).exits(0);
+    assert!(first.stdout.lines().any(|line| line.starts_with("  ") && line.contains("TTFT ms")));
+    let longer = gated(&["--set", "workload.output_tokens=64"]).exits(3);
+    let longer = longer.says("sim-small/smoke: workload.output_tokens was");
+    assert!(
+        !longer.stdout.contains("egressed") && !longer.stdout.contains("trial"),
+        "{}",
+        longer.stdout
+    );
+    project.engine(&["history"]).exits(0).says("sim-small/smoke");
+    let runs = project.engine(&["runs", "--json"]).exits(0).json();
+    assert_eq!([&runs[0]["verdict"], &runs[1]["verdict"]], ["first", "gate_failed"]);
+
+    let other = ["run", "benchmark", "cpu", "sim", "sim-large", "smoke", "--id", "other"];
+    project.engine(&other).exits(0);
+    project.engine(&["compare", "first", "other"]).exits(3).says("sim-large/smoke: model was");
 }

@@ -92,7 +92,7 @@ impl Workspace {
         why: &str,
         notifiers: &[Notifier],
     ) -> Result<Run, Error> {
-        let why = format!("the schedule `{schedule}`: {why}");
+        let why = format!("The schedule `{schedule}` failed, because {why}");
         let new = NewRun {
             id: id.to_owned(),
             runs_dir: self.runs().dir().to_owned(),

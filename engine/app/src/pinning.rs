@@ -1,7 +1,7 @@
 //! Plans a stored run again, with the very software that it measured.
 
 use crate::{Error, REGISTRY, bundled::bundled};
-use benchloom_api::{CellConfig, RunRecord};
+use benchloom_api::{CellConfig, RunRecord, UNNAMED};
 use benchloom_core::{Draft, FrozenProject, Override, Plan, Project, Request};
 use benchloom_history::{Cell, Summary};
 use indexmap::IndexSet;
@@ -9,7 +9,6 @@ use serde_json::{Value, json};
 use std::{collections::HashMap, path::Path};
 
 const PIN_KEY: &str = "serve.pin.";
-const UNNAMED_JOB: &str = "default";
 
 /// A part of the software under test.
 struct Part {
@@ -119,7 +118,7 @@ fn choose_pins(plan: &Plan, original: &Summary, unpinned: &mut IndexSet<String>)
     }
     let mut measured = HashMap::new();
     for cell in original.cells.iter().filter(|cell| cell.result.is_some()) {
-        measured.entry(cell.job.as_deref().unwrap_or(UNNAMED_JOB)).or_insert(cell);
+        measured.entry(cell.job.as_deref().unwrap_or(UNNAMED)).or_insert(cell);
     }
     let mut pins = Vec::new();
     for job in plan.overview(None).jobs {
@@ -167,5 +166,5 @@ impl Pin {
 }
 
 fn about(job: &str, text: &str) -> String {
-    if job == UNNAMED_JOB { text.to_owned() } else { format!("{job}: {text}") }
+    if job == UNNAMED { text.to_owned() } else { format!("{job}: {text}") }
 }

@@ -1,6 +1,6 @@
 //! A list of runs for a process that lives long. It reads a run again only when that has changed.
 
-use crate::{RunStore, Stamp};
+use crate::{RunStore, RunVerdict, Stamp, listing_json};
 use benchloom_api::{RunRecord, RunState, StepError};
 use benchloom_history::{Outcome, Summary};
 use indexmap::IndexSet;
@@ -24,6 +24,7 @@ pub struct RunRow {
     dir: PathBuf,
     stamps: [Stamp; 2],
     facts: OnceLock<Result<RunFacts, StepError>>,
+    verdict: OnceLock<Option<RunVerdict>>,
 }
 
 /// What only a run's steps and results tell.
@@ -57,7 +58,8 @@ impl RunIndex {
             let row =
                 before.remove(&id).filter(|row| row.is_current(stamps)).unwrap_or_else(|| {
                     let header = RunRecord::read_header(&dir);
-                    Arc::new(RunRow { id: id.clone(), header, dir, stamps, facts: OnceLock::new() })
+                    let (facts, verdict) = (OnceLock::new(), OnceLock::new());
+                    Arc::new(RunRow { id: id.clone(), header, dir, stamps, facts, verdict })
                 });
             known.insert(id, row);
         }
@@ -73,6 +75,12 @@ impl RunRow {
     /// It is read when it is first asked for, since that takes far longer than the header.
     pub fn facts(&self) -> Result<&RunFacts, &StepError> {
         self.facts.get_or_init(|| RunFacts::read(&self.dir)).as_ref()
+    }
+
+    /// As `engine runs --json` has it. None for a run that cannot be read.
+    pub fn to_json(&self) -> Option<serde_json::Value> {
+        let header = self.header.as_ref().ok()?;
+        Some(listing_json(header, *self.verdict.get_or_init(|| RunVerdict::read(header))))
     }
 
     /// An engine dies, and takes up a dead run, without changing a file.

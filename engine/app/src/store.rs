@@ -132,11 +132,12 @@ pub fn run_json(run: &RunRecord) -> Value {
     value
 }
 
-/// The same for a listing, without its steps.
-pub fn header_json(run: &RunRecord) -> Value {
+/// The same for a listing, with its verdict in place of its steps.
+pub fn listing_json(run: &RunRecord, verdict: Option<crate::RunVerdict>) -> Value {
     let mut value = run_json(run);
     if let Some(fields) = value.as_object_mut() {
         fields.shift_remove("steps");
+        fields.insert("verdict".into(), serde_json::json!(verdict));
     }
     value
 }

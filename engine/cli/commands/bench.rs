@@ -35,6 +35,9 @@ pub(crate) struct Args {
     /// The load, such as closed:1,8,32, 100, poisson:8 or ramp:10..500:30s [default: closed:1]
     #[arg(long, value_name = "SPEC")]
     rate: Vec<String>,
+    /// Streams that each wait for their reply, such as 1,8,32; short for --rate closed:N
+    #[arg(long, value_name = "N", conflicts_with = "rate")]
+    concurrency: Option<String>,
     /// The longest that each point sends requests [default: 30s, if nothing else ends it]
     #[arg(long, value_name = "D")]
     duration: Option<HumanDuration>,
@@ -159,7 +162,9 @@ fn tell_failures(result: &BenchResult) {
 }
 
 fn workload(args: &Args) -> Result<Workload, Failure> {
-    let rate = (!args.rate.is_empty()).then(|| Rate::parse_all(&args.rate)).transpose();
+    let mut specs = args.rate.clone();
+    specs.extend(args.concurrency.iter().map(|streams| format!("closed:{streams}")));
+    let rate = (!specs.is_empty()).then(|| Rate::parse_all(&specs)).transpose();
     let mut fields = json!({
         "rate": rate.map_err(|why| InputError::new("", why))?,
         "duration": args.duration,

@@ -6,8 +6,10 @@ use crate::{
     session::Session,
     terminal::columns,
 };
+use benchloom_api::UNNAMED;
 use benchloom_app::PlanFacts;
-use benchloom_core::{Drawing, JobOverview, Overview};
+use benchloom_core::{Drawing, JobOverview, Overview, Plan};
+use benchloom_history::planned_names;
 use benchloom_results::text::{count, duration};
 use indexmap::IndexMap;
 use serde_json::json;
@@ -42,9 +44,33 @@ pub(crate) async fn run(args: Args, session: &Session) -> Outcome {
         (Some(graph), true) => session.print_json(&json!({ "graph": graph }))?,
         (Some(graph), false) => session.print(graph)?,
         (None, true) => session.print_json(&facts())?,
-        (None, false) => session.print(describe(&facts()))?,
+        (None, false) => {
+            let mut facts = facts();
+            name_the_unnamed(&mut facts.overview, &plan);
+            session.print(describe(&facts))?
+        }
     }
     Ok(Exit::Success)
+}
+
+/// Where no axis names a job or a cell, its model or its workload does.
+fn name_the_unnamed(overview: &mut Overview, plan: &Plan) {
+    let Some(first) = plan.configs().next() else { return };
+    let [model, workload] = planned_names(&first.config);
+    let rename = |name: &mut String, to: Option<&str>| {
+        if let Some(to) = to.filter(|_| name == UNNAMED) {
+            *name = to.to_owned();
+        }
+    };
+    if let [job] = overview.jobs.as_mut_slice() {
+        rename(&mut job.name, model);
+    }
+    let is_shared = || plan.configs().all(|cell| planned_names(&cell.config)[1] == workload);
+    if overview.cells == overview.jobs.len() && is_shared() {
+        for cell in overview.jobs.iter_mut().flat_map(|job| &mut job.cells) {
+            rename(&mut cell.name, workload);
+        }
+    }
 }
 
 fn describe(facts: &PlanFacts) -> String {
@@ -117,6 +143,9 @@ fn cost(plan: &Overview) -> String {
         ),
         Some(0.0) => String::new(),
         Some(seconds) if plan.gpus == 0 => format!("\nAbout {}", duration(seconds)),
+        Some(seconds) if plan.gpu_hours < 0.05 => {
+            format!("\nAbout {} on {gpus}", duration(seconds))
+        }
         Some(seconds) => {
             format!("\nAbout {:.1} GPU-hours, and {} on {gpus}", plan.gpu_hours, duration(seconds))
         }

@@ -6,9 +6,8 @@ use crate::{
     session::Session,
     terminal::{columns, paint, say},
 };
-use benchloom_api::{Role, RunRecord};
-use benchloom_app::header_json;
-use benchloom_history::{GateOutcome, Summary};
+use benchloom_api::RunRecord;
+use benchloom_app::{RunVerdict, listing_json};
 use benchloom_results::text::duration;
 use jiff::tz::TimeZone;
 
@@ -30,7 +29,9 @@ pub(crate) async fn run(args: Args, session: &Session) -> Outcome {
     let listed = session.workspace.runs().list();
     let runs: Vec<_> = listed.into_iter().filter_map(|run| run.map_err(say).ok()).collect();
     if session.json {
-        session.print_json(&Vec::from_iter(runs.iter().map(header_json)))?;
+        session.print_json(&Vec::from_iter(
+            runs.iter().map(|run| listing_json(run, RunVerdict::read(run))),
+        ))?;
     } else if runs.is_empty() && submitted == 0 {
         say("There are no runs yet; try `engine run quickstart`.");
     } else {
@@ -40,21 +41,6 @@ pub(crate) async fn run(args: Args, session: &Session) -> Outcome {
         ))?;
     }
     Ok(Exit::Success)
-}
-
-/// The worst outcome of the run's gates, if any has run.
-fn verdict(header: &RunRecord) -> Option<&'static str> {
-    let run = RunRecord::read(&header.info.dir).ok()?;
-    // A summary reads every result.
-    run.steps.iter().find(|step| step.role == Role::Gate && !step.is_switched_off())?;
-    let gates = Summary::of_run(run).verdict.gates;
-    let words = [
-        (GateOutcome::Failed, "gate failed"),
-        (GateOutcome::Inconclusive, "inconclusive"),
-        (GateOutcome::Passed, "passed"),
-    ];
-    let occurs = |outcome| gates.iter().any(|gate| gate.report.outcome == outcome);
-    words.into_iter().find_map(|(outcome, word)| occurs(outcome).then_some(word))
 }
 
 fn row(run: &RunRecord) -> [String; 6] {
@@ -78,7 +64,7 @@ fn row(run: &RunRecord) -> [String; 6] {
     [
         info.id.clone(),
         paint(run.state).to_string(),
-        verdict(run).unwrap_or_default().to_owned(),
+        RunVerdict::read(run).map(|verdict| verdict.to_string()).unwrap_or_default(),
         started,
         time.unwrap_or_default(),
         words.join(" "),

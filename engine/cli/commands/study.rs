@@ -7,11 +7,10 @@ use crate::{
     session::Session,
 };
 use benchloom_api::{RunRecord, TrialBudget};
-use benchloom_app::{
-    Ending,
-    study::{PreparedStudy, path},
-};
+use benchloom_app::{Ending, study::PreparedStudy};
 use benchloom_core::Request;
+use benchloom_history::study::StudyPath;
+use serde_json::json;
 
 /// The job that a study varies, and its budget.
 #[derive(clap::Args)]
@@ -67,11 +66,12 @@ pub(super) async fn carry_out(
 
 /// Prints the study's answer, and gives its exit code.
 pub(super) fn answer(study: &RunRecord, session: &Session) -> Outcome {
-    let Some(mut path) = path(&study.info.dir)?.filter(|_| session.json) else {
+    let Some(path) = StudyPath::read(&study.info.dir)?.filter(|_| session.json) else {
         return conclude(study, session);
     };
-    path.json["state"] = serde_json::json!(study.state);
-    path.json["dir"] = study.info.dir.to_string_lossy().into();
-    session.print_json(&path.json)?;
+    let mut document = json!(path);
+    document["state"] = json!(study.state);
+    document["dir"] = study.info.dir.to_string_lossy().into();
+    session.print_json(&document)?;
     Ok(Exit::from(Ending::of(study)))
 }

@@ -56,7 +56,7 @@ impl Study {
                 staged
             }
             Self::Bisect(args) => self.pack(args.prepare(&elsewhere, session)?, include)?,
-            Self::Tune(args) => self.pack(args.prepare(&elsewhere, session)?, include)?,
+            Self::Tune(args) => self.pack(args.prepare(&elsewhere, None, session)?, include)?,
         };
         let request = Request { pipeline: self.pipeline(), will_run: true, ..elsewhere };
         Ok((Workspace::new(staged.path().to_owned()).plan(&request)?, staged))

@@ -1,19 +1,15 @@
 //! `engine tune`.
 
-use super::{
-    report::write,
-    study::{SubjectArgs, answer, carry_out},
-};
+use super::study::{SubjectArgs, answer, carry_out};
 use crate::{
     failure::{Failure, Outcome},
     session::Session,
 };
 use benchloom_app::study::{PreparedStudy, Tuning};
 use benchloom_core::Request;
-use benchloom_history::study::BestSettings;
 use benchloom_results::Metric;
 use benchloom_study::{Objective, Requirement, parse_metric};
-use std::{fs, num::NonZeroUsize, path::PathBuf};
+use std::{num::NonZeroUsize, path::PathBuf};
 
 /// Search settings for the best figure within requirements
 ///
@@ -55,20 +51,15 @@ pub(super) struct StudyArgs {
 }
 
 pub(crate) async fn run(args: Args, session: &Session) -> Outcome {
-    let prepared = args.study.prepare(&Request::default(), session)?;
-    let study = carry_out(&prepared, args.id, session).await?;
-    let exit = answer(&study, session)?;
-    let preset = fs::read_to_string(study.info.dir.join(BestSettings::PRESET_FILE));
-    if let Some((path, preset)) = args.out.zip(preset.ok()) {
-        write(&path, &preset)?;
-    }
-    Ok(exit)
+    let prepared = args.study.prepare(&Request::default(), args.out, session)?;
+    answer(&carry_out(&prepared, args.id, session).await?, session)
 }
 
 impl StudyArgs {
     pub(super) fn prepare(
         &self,
         circumstances: &Request,
+        out: Option<PathBuf>,
         session: &Session,
     ) -> Result<PreparedStudy, Failure> {
         let objective = match (&self.maximize, &self.minimize) {
@@ -83,6 +74,7 @@ impl StudyArgs {
             requirements: self.require.clone(),
             budget: self.subject.budget(self.trials),
             parallel: self.parallel,
+            out,
         };
         Ok(session.workspace.prepare_tuning(&tuning)?)
     }

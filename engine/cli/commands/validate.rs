@@ -71,7 +71,9 @@ pub(crate) async fn run(args: Args, session: &Session) -> Outcome {
     let refused = Vec::from_iter(refused.into_keys());
     if !refused.is_empty() {
         let refused = refused.join(", ");
-        say(format_args!("Refused until their `__refused` is dealt with: {refused}"));
+        say(format_args!(
+            "These cannot run until you deal with what their `__refused` says: {refused}"
+        ));
     }
     if session.json {
         session

@@ -4,7 +4,7 @@ use benchloom_api::{Registry, Rehearsal};
 use indexmap::IndexMap;
 use serde_json::Value;
 
-/// The named types that were met so far, each by a title that no different type has.
+/// The named types that were met so far, each with the schema that it is part of.
 #[derive(Default)]
 struct Types<'a>(IndexMap<String, (&'a Value, &'a Value)>);
 
@@ -135,16 +135,9 @@ impl<'a> Types<'a> {
         if !(schema["properties"].is_object() || schema["oneOf"].is_array()) {
             return schema["title"].as_str().map_or_else(|| self.name(schema, root), str::to_owned);
         }
-        let name =
-            pointer.rsplit('/').next().unwrap_or_default().trim_end_matches(char::is_numeric);
-        let mut titles =
-            std::iter::once(name.to_owned()).chain((2..).map(|number| format!("{name} {number}")));
-        let is_free = |title: &String| {
-            self.0.get(title).is_none_or(|(known, _)| known["description"] == schema["description"])
-        };
-        let title = titles.find(is_free).unwrap_or_default();
-        self.0.entry(title.clone()).or_insert((schema, root));
-        format!("[{title}](#{})", anchor(&title))
+        let title = pointer.rsplit('/').next().unwrap_or_default();
+        self.0.entry(title.to_owned()).or_insert((schema, root));
+        format!("[{title}](#{})", anchor(title))
     }
 }
 
@@ -158,4 +151,19 @@ fn line(schema: &Value) -> String {
 
 fn anchor(title: &str) -> String {
     title.to_lowercase().replace(' ', "-").replace('.', "")
+}
+
+#[test]
+fn no_two_types_share_a_name() {
+    let mut meanings = std::collections::HashMap::new();
+    for step_type in benchloom_app::REGISTRY.iter() {
+        for schema in [&*step_type.input_schema, &*step_type.output_schema] {
+            for (name, definition) in schema["$defs"].as_object().into_iter().flatten() {
+                // schemars numbers the later of two namesakes.
+                let name = name.trim_end_matches(char::is_numeric);
+                let known = meanings.entry(name.to_owned()).or_insert_with(|| prose(definition));
+                assert_eq!(*known, prose(definition), "give one `{name}` another name");
+            }
+        }
+    }
 }

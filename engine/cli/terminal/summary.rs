@@ -3,7 +3,7 @@
 use super::{columns, paint};
 use crate::session::Session;
 use benchloom_api::{Context, Role, RunRecord, RunState, StepRecord, StepState};
-use benchloom_history::{GateOutcome, Summary, study::BestSettings};
+use benchloom_history::{Summary, study::BestSettings};
 use benchloom_report::terminal::wrap;
 use benchloom_results::text::duration;
 use indexmap::{IndexMap, IndexSet};
@@ -70,7 +70,7 @@ pub(crate) fn closing_words(run: &RunRecord, session: &Session) -> String {
     if let Some(path) = summary.study_path() {
         parts.push(benchloom_report::study::text(&path));
     } else if has_results || !summary.verdict.gates.is_empty() {
-        parts.push(benchloom_report::summary_table(&summary).trim().to_owned());
+        parts.push(benchloom_report::summary_table(&summary).trim_end().to_owned());
     }
     parts.push(whereabouts(run, session).join("\n"));
     match summary.study_path() {
@@ -149,11 +149,7 @@ fn whereabouts(run: &RunRecord, session: &Session) -> Vec<String> {
 /// What the gates found, the worst last. A run without a gate has no verdict to give.
 fn verdict(summary: &Summary) -> Vec<String> {
     let mut reports: Vec<_> = summary.verdict.gates.iter().map(|gate| &gate.report).collect();
-    reports.sort_by_key(|report| match report.outcome {
-        GateOutcome::Passed => 0,
-        GateOutcome::Inconclusive => 1,
-        GateOutcome::Failed => 2,
-    });
+    reports.sort_by_key(|report| report.outcome);
     let headlines: IndexSet<_> = reports.iter().map(|report| &report.headline).collect();
     let shown = headlines.iter().skip(headlines.len().saturating_sub(MOST_VERDICTS));
     shown.map(|headline| format!("Verdict: {headline}")).collect()

@@ -86,12 +86,19 @@ pub fn is_credential(name: &str, text: &str) -> bool {
     {
         return holds_credential("", &json);
     }
-    let has_password = |url: Url| url.password().is_some_and(is_literal);
-    Url::parse(text).is_ok_and(has_password)
+    Url::parse(text).is_ok_and(|url| url.password().is_some_and(is_literal) || is_signed(&url))
         || text.contains("PRIVATE KEY-----")
         || text
             .split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c))
             .any(has_known_shape)
+}
+
+/// Such as a presigned address of S3, Google Cloud Storage or Azure.
+fn is_signed(url: &Url) -> bool {
+    url.query_pairs().any(|(name, value)| {
+        words(&name).last().is_some_and(|last| last == "signature" || last == "sig")
+            && is_literal(&value)
+    })
 }
 
 fn holds_credential(name: &str, value: &Value) -> bool {

@@ -33,7 +33,7 @@ pub use log::Log;
 pub use placeholders::{Piece, Placeholders};
 pub use ranges::check_ranges;
 pub use record::{
-    CellConfig, GateFailure, RunInfo, RunRecord, RunState, Scope, StepRecord, StepState,
+    CellConfig, GateFailure, RunInfo, RunRecord, RunState, Scope, StepRecord, StepState, UNNAMED,
 };
 pub use registry::{Registry, Spellings, StepType};
 pub use requirements::{Claim, Requirements};

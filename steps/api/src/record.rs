@@ -11,6 +11,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// What a job or a cell is called where no axis names it.
+pub const UNNAMED: &str = "default";
+
 /// What a run is. It never changes, apart from where its folder lies.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct RunInfo {

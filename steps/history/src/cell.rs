@@ -13,6 +13,8 @@ use std::{collections::BTreeMap, path::PathBuf};
 pub struct Cell {
     /// Unique in the run, and the same before and after it is measured.
     pub name: String,
+    /// Its model and workload, where no axis names it. Its `name` is then only its pipeline's.
+    pub caption: Option<String>,
     /// Names the measurement among all runs, also before it is made. A resume and `--reuse` keep it.
     pub id: String,
     /// The same wherever these very figures turn up: in their run, in one that reused them, or in a file.
@@ -66,8 +68,15 @@ impl Cell {
 
     /// For people: its name or, where no axis gives it one, its model and workload.
     pub fn title(&self) -> String {
-        let own = self.result.as_ref().filter(|_| self.matrix.is_empty() && self.source.is_some());
-        own.and_then(title).unwrap_or_else(|| self.name.clone())
+        self.caption.as_ref().unwrap_or(&self.name).clone()
+    }
+
+    /// Its model and workload by its config, or else by its result.
+    pub(crate) fn model_and_workload(&self) -> Option<String> {
+        let planned = planned_names(&self.config);
+        let measured = ["model", "workload"].map(|label| self.label(label));
+        let names = planned.into_iter().zip(measured);
+        join(names.map(|(planned, measured)| planned.or(measured)))
     }
 
     /// Whether `result` is this measurement, with more or less telemetry.
@@ -126,9 +135,18 @@ impl Cell {
     }
 }
 
+/// What a config calls its model and its workload.
+pub fn planned_names(config: &Value) -> [Option<&str>; 2] {
+    let model = ["id", "name"].into_iter().find_map(|key| config["model"][key].as_str());
+    [model, config["workload"]["name"].as_str()]
+}
+
 fn title(result: &BenchResult) -> Option<String> {
-    let labels = ["model", "workload"].into_iter().filter_map(|key| result.labels.get(key));
-    let title = labels.map(String::as_str).collect::<Vec<_>>().join("/");
+    join(["model", "workload"].map(|key| result.labels.get(key).map(String::as_str)))
+}
+
+fn join<'a>(names: impl IntoIterator<Item = Option<&'a str>>) -> Option<String> {
+    let title = Vec::from_iter(names.into_iter().flatten()).join("/");
     (!title.is_empty()).then_some(title)
 }
 

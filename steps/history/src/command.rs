@@ -1,15 +1,12 @@
 //! Command lines that measure a cell of a stored run in another way.
 
 use crate::{Cell, Difference};
-use benchloom_api::{Object, read_json};
+use benchloom_api::{Object, UNNAMED, read_json};
 use serde::Deserialize;
 use std::path::Path;
 
 /// Labels that name software, each with the config key that chooses it.
 const CHOSEN_BY: [(&str, &str); 2] = [("image", "serve.image"), ("model_commit", "model.revision")];
-
-/// What a plan calls its only job or cell, where no axis names it.
-const UNNAMED: &str = "default";
 
 /// What a stored run was asked for with.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -125,6 +122,13 @@ pub(crate) fn bisect_command(
     changed.extend(
         both.filter(|(label, _)| label.ends_with("version")).map(|(_, values)| ("KEY", values)),
     );
+    // A key that only the new run set had a value that its command line does not show.
+    if let Some((old, new)) = old.as_ref().zip(new.as_ref()) {
+        let is_new = |key: &str| !old.sets.iter().any(|set| split(set).0 == key);
+        let added = new.sets.iter().map(|set| split(set));
+        let added = added.filter(|(key, _)| is_new(key) && !key.starts_with("regression."));
+        changed.extend(added.map(|(key, value)| (key, ["GOOD", value])));
+    }
     let image = changed.iter().find(|(key, _)| *key == CHOSEN_BY[0].1);
     let (key, [good, bad]) = image.or(changed.first()).copied().unwrap_or(("KEY", ["GOOD", "BAD"]));
 

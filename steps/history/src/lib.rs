@@ -25,7 +25,7 @@ mod verdict;
 mod workload;
 
 pub use benchloom_results::Series;
-pub use cell::Cell;
+pub use cell::{Cell, planned_names};
 pub use command::RunCommand;
 pub use failures::Failure;
 pub use gate::{Difference, Gate, GateOutcome, GateReport};

@@ -7,7 +7,7 @@ use crate::{
     digest, log_of, read_result, result_file,
 };
 use benchloom_api::{
-    CellConfig, Role, RunRecord, RunState, Scope, StepError, StepRecord, StepState,
+    CellConfig, Role, RunRecord, RunState, Scope, StepError, StepRecord, StepState, UNNAMED,
 };
 use benchloom_results::BenchResult;
 use indexmap::IndexMap;
@@ -57,9 +57,14 @@ pub(crate) fn read(
         let is_one_of_several = measurements.len() > 1;
         for measurement in measurements {
             let status = status(run, &measurement, &steps, config, &mut diagnosis);
-            let name = name(run, &run.steps[measurement.source], is_one_of_several);
-            let unnamed = cell(run, measurement, &positions);
-            cells.push(Cell { name, status, config: config.clone(), ..unnamed });
+            let name = name(&run.steps[measurement.source], is_one_of_several);
+            let mut cell =
+                Cell { status, config: config.clone(), ..cell(run, measurement, &positions) };
+            if name.is_none() {
+                cell.caption = cell.model_and_workload();
+            }
+            cell.name = name.unwrap_or_else(|| run.info.pipeline.clone());
+            cells.push(cell);
         }
     }
     warnings.append(&mut diagnosis.warnings);
@@ -122,18 +127,18 @@ fn id(run: &RunRecord, source: &StepRecord, result: Option<&BenchResult>) -> Str
 }
 
 /// The axis values say what sets a cell apart; a job's name may say more, as in a campaign.
-fn name(run: &RunRecord, source: &StepRecord, is_one_of_several: bool) -> String {
+fn name(source: &StepRecord, is_one_of_several: bool) -> Option<String> {
     let mut parts: Vec<&str> = match (source.job.as_deref(), source.cell.as_deref()) {
         (Some(job), Some(cell)) if cell == job || cell.starts_with(&format!("{job}/")) => {
             vec![cell]
         }
         (job, cell) => job.into_iter().chain(cell).collect(),
     };
-    parts.retain(|part| !part.is_empty() && *part != "default");
+    parts.retain(|part| !part.is_empty() && *part != UNNAMED);
     if is_one_of_several {
         parts.push(&source.step);
     }
-    if parts.is_empty() { run.info.pipeline.clone() } else { parts.join("/") }
+    (!parts.is_empty()).then(|| parts.join("/"))
 }
 
 /// The measurements of one place. A result with the id of an earlier one adds to that one.

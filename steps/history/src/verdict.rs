@@ -48,7 +48,7 @@ impl std::fmt::Display for Outcome {
 impl Verdict {
     pub(crate) fn new(run: Option<&RunRecord>, cells: &[Cell]) -> Self {
         let steps = run.map_or(&[][..], |run| &run.steps);
-        let gates = steps.iter().filter_map(|step| Gate::of_step(run?, step)).collect();
+        let gates = run.map(Gate::of_run).unwrap_or_default();
         let failed = steps.iter().filter(|step| step.state == StepState::Failed && !step.gate);
         let failed_steps = failed.cloned().collect();
         let mut verdict =

@@ -183,7 +183,7 @@ pub(crate) fn refusal(reply: &Reply, what: &str) -> StepError {
         StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => error.hint(
             "check the name; for a gated repository, accept its licence and export that account's HF_TOKEN",
         ),
-        StatusCode::NOT_FOUND => error.hint("check the name and the revision"),
+        StatusCode::NOT_FOUND => error.hint("check the address, or the repository's name and revision"),
         _ => error,
     }
 }

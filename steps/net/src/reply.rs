@@ -6,7 +6,7 @@ use reqwest::{
     RequestBuilder, StatusCode,
     header::{HeaderMap, RETRY_AFTER},
 };
-use std::time::Duration;
+use std::{error::Error, time::Duration};
 
 /// Far above any API's answer. Files are streamed to disk instead.
 const MAX_REPLY_BYTES: usize = 256 << 20;
@@ -73,7 +73,13 @@ impl TryError {
     pub fn of_request(error: reqwest::Error, what: &str) -> Self {
         let is_malformed = error.is_builder();
         let was_never_sent = error.is_connect();
-        let error = StepError::caused_by(what, &error.without_url());
+        let error = error.without_url();
+        // The layers above the first cause of a failed connection only repeat that it failed.
+        let causes = std::iter::successors(Some(&error as &dyn Error), |&cause| cause.source());
+        let error = match causes.last().filter(|_| was_never_sent) {
+            Some(first_cause) => StepError::new(format!("{what}: cannot connect: {first_cause}")),
+            None => StepError::caused_by(what, &error),
+        };
         if is_malformed {
             Self::Permanent(error)
         } else if was_never_sent {

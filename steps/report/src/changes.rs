@@ -24,10 +24,10 @@ pub(crate) fn is_notable(figure: &Figure) -> bool {
     figure.judgement > Judgement::WithinNoise
 }
 
-pub(crate) fn fields(figure: &Figure) -> [String; 8] {
+pub(crate) fn fields(comparison: &Comparison, figure: &Figure) -> [String; 8] {
     let unit = figure.metric.unit();
     [
-        figure.cell.clone(),
+        comparison.title(&figure.cell).to_owned(),
         figure.load.clone(),
         figure.metric.title(),
         quantity(figure.base, unit),

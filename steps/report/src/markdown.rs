@@ -139,7 +139,7 @@ impl Document {
             for remark in found {
                 remarks.push(format!(
                     "**{word}:** {}: {}",
-                    escape(&remark.cell),
+                    escape(comparison.title(&remark.cell)),
                     escape(&remark.text)
                 ));
             }
@@ -148,7 +148,7 @@ impl Document {
         let mut others = Vec::new();
         for figure in changes::ranked(comparison) {
             let rows = if changes::is_notable(figure) { &mut notable } else { &mut others };
-            rows.push(changes::fields(figure).to_vec());
+            rows.push(changes::fields(comparison, figure).to_vec());
         }
         if !notable.is_empty() {
             self.table(&changes::TITLES, 3..7, notable);

@@ -160,7 +160,7 @@ impl<'a> Standing<'a> {
         self.cell.label("workload").unwrap_or_default()
     }
 
-    /// Such as `12.5 req/s and 173 tok/s at concurrency 14, 6.43 per million tokens`.
+    /// Such as `12.5 req/s and 173 tok/s at concurrency 14, at a cost of 6.43 per million tokens`.
     pub fn sentence(&self) -> String {
         let load = self.point.name();
         if !self.is_met {
@@ -178,7 +178,7 @@ impl<'a> Standing<'a> {
             sentence += &format!(" on {}", count(gpus, "GPU"));
         }
         if let Some(cost) = self.cost_per_million_output_tokens() {
-            sentence += &format!(", {} per million tokens", number(cost));
+            sentence += &format!(", at a cost of {} per million tokens", number(cost));
         }
         if self.point.is_distorted() {
             sentence += " (flagged)";

@@ -124,7 +124,7 @@ impl Metric {
             Self::OutputTokensPerS => "Output".into(),
             Self::RequestsPerS => "Requests".into(),
             Self::GoodputPerS => "Goodput".into(),
-            Self::ErrorPercent => "Errors".into(),
+            Self::ErrorPercent => "Error rate".into(),
             Self::Latency(latency, statistic) => {
                 format!("{} {}", latency.title(), statistic.name())
             }

@@ -113,7 +113,7 @@ impl SiteConfig {
         if !self.needs_context || is_named || self.kind == SiteKind::Local {
             return Ok(());
         }
-        Err(InputError::new("site.needs_context", "this cluster does not say which context it is")
+        Err(InputError::new("site.needs_context", "this cluster's preset has no `site.context`")
             .hint("set site.context beside this; `kubectl config get-contexts` lists the names"))
     }
 

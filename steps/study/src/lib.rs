@@ -21,6 +21,7 @@ pub fn register(registry: &mut benchloom_api::Registry) {
 /// One value of a key.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "KeyValue")]
 pub struct Choice {
     /// As it is written after `KEY=`.
     pub text: String,

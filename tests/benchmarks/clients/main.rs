@@ -2,67 +2,33 @@
 //! `docs/generator.md`.
 //!
 //! `tests/lab/peers-lab install && tests/lab/peers-lab install wrk`, then `cargo bench --bench clients`.
-//! After `--`, the words `256`, `1000` and `limits` choose parts.
+//! It also needs OpenSSL's command and headers. After `--`, the words `256`, `1000`, `tls`, `10000` and
+//! `limits` choose parts.
 
+mod mock;
 mod peers;
 #[path = "../../support/mod.rs"]
 mod support;
 mod usage;
 
+use mock::Mock;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use peers::Client;
+use peers::{Client, Load};
 use serde_json::Value;
-use std::{
-    io::{Read, Write},
-    net::TcpStream,
-    process::Command,
-};
-use support::{Background, Finished, Project, Sim, free_port, number, wait_until};
+use support::{Project, Sim, number};
 use usage::measure;
 
-/// `tests/lab/sse-mock.c`, which knows what it really sent.
-struct Mock {
-    port: u16,
-    _process: Background,
-}
-
-impl Mock {
-    fn start(project: &Project) -> Self {
-        let (source, program) = (
-            concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lab/sse-mock.c"),
-            project.dir().join("sse-mock"),
-        );
-        Finished::run(Command::new("cc").args(["-O2", source, "-o"]).arg(&program)).exits(0);
-        let port = free_port();
-        let process = Background::start(Command::new(program).arg(port.to_string()));
-        wait_until("the mock listens", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        Self { port, _process: process }
-    }
-
-    fn url(&self) -> String {
-        format!("http://127.0.0.1:{}", self.port)
-    }
-
-    /// What it has sent since it was last asked.
-    fn stats(&self) -> Value {
-        let (mut stream, mut reply) =
-            (TcpStream::connect(("127.0.0.1", self.port)).unwrap(), [0; 1024]);
-        stream.write_all(b"GET /stats HTTP/1.1\r\n\r\n").unwrap();
-        let length = stream.read(&mut reply).unwrap();
-        serde_json::from_str(
-            str::from_utf8(&reply[..length]).unwrap().split_once("\r\n\r\n").unwrap().1,
-        )
-        .unwrap()
-    }
-}
-
 /// Prints a row for each client, and gives the medians of its TTFT error, CPU and memory.
-fn compare(mock: &Mock, clients: &[Client], streams: u32, runs: usize) -> Vec<[f64; 3]> {
+fn compare(mock: &Mock, clients: &[Client], load: Load, runs: usize) -> Vec<[f64; 3]> {
     let mut figures = vec![Vec::new(); clients.len()];
     for (client, index) in (0..runs).flat_map(|_| clients.iter().zip(0..)) {
         mock.stats();
-        let (usage, ttft_ms) = client.run(&mock.url(), streams);
+        let (usage, ttft_ms) = client.run(mock, load);
         let truth = mock.stats();
+        let together = number(&truth, "/most_streams");
+        if together < f64::from(load.streams) {
+            println!("{} had only {together} streams open together.", client.name());
+        }
         let error_ms = ttft_ms.map_or(f64::NAN, |ms| ms - number(&truth, "/ttft_ms"));
         figures[index].push([
             error_ms,
@@ -77,7 +43,7 @@ fn compare(mock: &Mock, clients: &[Client], streams: u32, runs: usize) -> Vec<[f
         });
         let error =
             if error_ms.is_nan() { "parses no event".into() } else { format!("{error_ms:+.2}") };
-        println!("| {} | {streams} | {error} | {cpu_us:.1} | {memory_mb:.0} |", client.name());
+        println!("| {} | {load} | {error} | {cpu_us:.1} | {memory_mb:.0} |", client.name());
         [error_ms, cpu_us, memory_mb]
     };
     clients.iter().zip(figures).map(row).collect()
@@ -173,8 +139,7 @@ fn main() {
         std::thread::available_parallelism().unwrap(),
         &load[..load.find(' ').unwrap()]
     );
-    let project = Project::new();
-    let mock = Mock::start(&project);
+    let mock = Mock::start(10);
 
     println!(
         "| Client | Streams | Mean TTFT error, ms | CPU per chunk, µs | Peak memory, MB |\n|---|--:|--:|--:|--:|"
@@ -188,9 +153,16 @@ fn main() {
         Client::GuideLlm,
     ];
     if is_chosen("256") {
-        compare(&mock, &all, 256, 1);
+        compare(&mock, &all, Load::plain(256), 1);
     }
-    let medians = is_chosen("1000").then(|| compare(&mock, &all[..3], 1000, 3));
+    let medians = is_chosen("1000").then(|| compare(&mock, &all[..3], Load::plain(1000), 3));
+    if is_chosen("tls") {
+        compare(&mock, &all[..2], Load { over_tls: true, ..Load::plain(1000) }, 3);
+    }
+    if is_chosen("10000") {
+        // Ten times the streams at a tenth of the pace, since one core cannot send a million chunks a second.
+        compare(&Mock::start(100), &all[..2], Load::plain(10_000), 1);
+    }
     println!("\n| Measure | Benchloom |\n|---|---|");
     if let Some([ours, vllm, wrk]) = medians.as_deref() {
         println!("| TTFT error at 1,000 streams | {:.3} of vllm-rs's |", (ours[0] / vllm[0]).abs());

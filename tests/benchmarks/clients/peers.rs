@@ -1,11 +1,30 @@
 //! One closed loop of five requests per stream, as each load generator is asked for it.
 
 use crate::{
+    mock::Mock,
     support::{Project, lab},
     usage::{Usage, measure},
 };
 use serde_json::Value;
 use std::process::Command;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Load {
+    pub(crate) streams: u32,
+    pub(crate) over_tls: bool,
+}
+
+impl Load {
+    pub(crate) fn plain(streams: u32) -> Self {
+        Self { streams, over_tls: false }
+    }
+}
+
+impl std::fmt::Display for Load {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", self.streams, if self.over_tls { ", over TLS" } else { "" })
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Client {
@@ -23,7 +42,9 @@ impl Client {
     }
 
     /// What it used, and the mean TTFT that it reported, in milliseconds.
-    pub(crate) fn run(self, url: &str, streams: u32) -> (Usage, Option<f64>) {
+    pub(crate) fn run(self, mock: &Mock, load: Load) -> (Usage, Option<f64>) {
+        let Load { streams, over_tls } = load;
+        let url = if over_tls { mock.tls_url() } else { mock.url() };
         let (project, requests, tokenizer) =
             (Project::new(), 5 * streams, lab("peers-lab", &["model", "hf"]));
         // The report's file, the pointer to the mean in it, and the milliseconds in its unit.
@@ -88,7 +109,14 @@ impl Client {
         let quiet = lab("peers-lab", &["env"]);
         command
             .envs(quiet.lines().filter_map(|line| line.strip_prefix("export ")?.split_once('=')));
-        let usage = measure(command.args(arguments.split_whitespace()).current_dir(project.dir()));
+        command.args(arguments.split_whitespace()).current_dir(project.dir());
+        match self {
+            Self::Benchloom if over_tls => _ = command.arg("--ca-file").arg(mock.certificate()),
+            // It has no flag for an authority.
+            Self::VllmRs if over_tls => _ = command.arg("--insecure"),
+            _ => {}
+        }
+        let usage = measure(&mut command);
         let ttft_ms = report.map(|(file, pointer, unit_ms)| {
             let report: Value = serde_json::from_str(&project.read(file)).unwrap();
             report.pointer(pointer).and_then(Value::as_f64).unwrap() * unit_ms

@@ -154,31 +154,31 @@ fn lanes_that_share_a_file_take_new_rows_in_turn_and_are_flagged_together() {
 
 #[test]
 fn a_signed_address_shows_its_query_nowhere() {
-    let store = Mock::start(|asked, answer| match asked.route.contains("/rows.jsonl") {
+    let store = Mock::start(|asked, answer| match asked.route.contains("/rows.jsonl?X-Amz") {
         true => answer.whole(200, "{\"prompt\": \"a\", \"id\": 1}\n"),
         false => answer.whole(403, &format!("denied: {}", asked.route)),
     });
     let (project, sim) = (Project::new(), Sim::start(&["--ttft", "0", "--tpot", "0"]));
-    for (file, code) in [("rows.jsonl", 0), ("expired.jsonl", 1)] {
-        let path = format!("{}/{file}?X-Amz-Expires=60&X-Amz-Signature=5e5a3e5e5a3e", store.url);
-        let preset =
-            json!({ "serve.url": sim.url, "workload": { "name": "w", "data": { "path": path } } });
+    let query = "X-Amz-Expires=60&X-Amz-Signature=5e5a3e5e5a3e";
+    let run = |data: serde_json::Value| {
+        let preset = json!({ "serve.url": sim.url, "workload": { "name": "w", "data": data } });
         project.write("presets.d/own.yaml", preset.to_string());
-        let run = project.engine(&["run", "benchmark", "own"]).exits(code);
+        Finished::run(project.command(&["run", "benchmark", "own"]).env("DATA_QUERY", query))
+    };
+    let typed = run(json!({ "path": format!("{}/rows.jsonl?{query}", store.url) }));
+    assert!(!typed.exits(2).says("query: { secret").stderr.contains("5e5a3e"));
+    for (file, code) in [("rows.jsonl", 0), ("expired.jsonl", 1)] {
+        let path = format!("{}/{file}", store.url);
+        let run = run(json!({ "path": path, "query": { "secret": { "env": "DATA_QUERY" } } }))
+            .exits(code);
         let mut shown = vec![run.stdout, run.stderr];
         for command in
             [&["report", "--format", "markdown"][..], &["report", "--json"], &["logs"], &["status"]]
         {
             shown.push(project.engine(command).stdout);
         }
-        // The plan must hold the address, for a resume to download it.
         for (path, bytes) in project.stored_files() {
-            if path
-                .extension()
-                .is_some_and(|it| ["html", "md", "xml", "log"].map(AsRef::as_ref).contains(&it))
-            {
-                shown.push(format!("{}: {}", path.display(), String::from_utf8_lossy(&bytes)));
-            }
+            shown.push(format!("{}: {}", path.display(), String::from_utf8_lossy(&bytes)));
         }
         for text in shown {
             assert!(!text.contains("5e5a3e"), "{}", &text[..text.floor_char_boundary(3000)]);

@@ -292,3 +292,12 @@ fn bad_input_is_refused_before_any_load() {
         .exits(1)
         .says(&format!("cannot connect to {closed}"));
 }
+
+#[test]
+fn a_refused_key_says_how_to_give_one() {
+    let server = Mock::start(|_, answer| answer.whole(401, "no key"));
+    for more in [&[][..], &["--model", "m", "--concurrency", "2", "--requests", "2"]] {
+        let bench = [&["bench", &server.url][..], more].concat();
+        Project::new().engine(&bench).exits(1).says("--api-key-env");
+    }
+}

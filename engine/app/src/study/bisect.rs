@@ -6,9 +6,8 @@ use super::{
 };
 use crate::{Error, Workspace};
 use benchloom_api::{StepError, TrialBudget};
-use benchloom_core::{Plan, Request, read_value};
+use benchloom_core::{Plan, Request};
 use benchloom_results::{Metric, compare::Policy};
-use benchloom_study::Choice;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::collections::HashSet;
@@ -73,7 +72,7 @@ impl Workspace {
         let policy = bisection.policy(&first, self.plan(&with_gates).ok().as_ref())?;
         let input = json!({
             "key": key,
-            "values": Vec::from_iter(values.iter().map(|value| choice(value))),
+            "values": Vec::from_iter(values.iter().map(|value| values::choice(value))),
             "threshold_percent": policy.threshold_percent,
             "ttft_threshold_percent": policy.ttft_threshold_percent,
             "run_noise_percent": policy.run_noise_percent,
@@ -155,15 +154,4 @@ impl Bisection {
         policy.check().map_err(|why| Error::Refused(StepError::new(why)))?;
         Ok(policy)
     }
-}
-
-/// A value as it was typed, and as scripts get it.
-fn choice(text: &str) -> Choice {
-    let value = match read_value(text) {
-        // As numbers, the version 1.10 and the commit 0012345 would be other values.
-        Ok(Value::Number(number)) if number.to_string() != text => json!(text),
-        Ok(value) => value,
-        Err(_) => json!(text),
-    };
-    Choice { text: text.to_owned(), value }
 }

@@ -21,25 +21,7 @@ pub(crate) use trials::TrialRunner;
 pub use tune::Tuning;
 
 use benchloom_api::{RunRecord, StepError};
-use benchloom_history::study::StudyPath;
-use serde_json::{Value, json};
 use std::path::Path;
-
-/// A bisection's or a tuning's trials, and its answer so far.
-pub struct PathView {
-    /// What `engine bisect --json` or `engine tune --json` prints.
-    pub json: Value,
-    /// A fragment, which needs the report's style sheet and its charts' shapes.
-    pub html: String,
-}
-
-/// Of the study in `dir`, running or finished. None for any other run, and until the study has begun.
-pub fn path(dir: &Path) -> Result<Option<PathView>, StepError> {
-    Ok(StudyPath::read(dir)?.map(|path| PathView {
-        json: json!(path),
-        html: benchloom_report::study::html(&path).into_string(),
-    }))
-}
 
 /// A trial as it stands.
 pub struct TrialRecord {

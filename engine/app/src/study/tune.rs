@@ -8,11 +8,11 @@ use super::{
 };
 use crate::{Error, Workspace};
 use benchloom_api::{Role, TrialBudget};
-use benchloom_core::{Plan, Request, read_value};
+use benchloom_core::{Plan, Request};
 use benchloom_results::Metric;
 use benchloom_study::{Choice, KNOWN_FIGURES, Knob, Objective, Requirement};
 use serde_json::{Value, json};
-use std::{collections::HashSet, num::NonZeroUsize};
+use std::{collections::HashSet, num::NonZeroUsize, path::PathBuf};
 
 const MOST_KNOBS: usize = 16;
 const MOST_VALUES: usize = 64;
@@ -29,6 +29,8 @@ pub struct Tuning {
     pub requirements: Vec<Requirement>,
     pub budget: TrialBudget,
     pub parallel: Option<NonZeroUsize>,
+    /// Where in the project the best settings go, also after a resume.
+    pub out: Option<PathBuf>,
 }
 
 impl Workspace {
@@ -71,6 +73,7 @@ impl Workspace {
             "requirements": requirements,
             "budget": tuning.budget,
             "parallel": tuning.parallel,
+            "out": tuning.out.as_ref().map(|out| out.to_string_lossy()),
         });
         // A pin cannot tell that these choose the server's program anew.
         let chooses_program = |knob: &Knob| {
@@ -120,7 +123,7 @@ fn knobs(arguments: &[String]) -> Result<Vec<Knob>, Error> {
         }
         knobs.push(Knob {
             key: key.to_owned(),
-            values: levels.into_iter().map(choice).collect(),
+            values: levels.iter().map(|level| values::choice(level)).collect(),
             ordered,
         });
     }
@@ -134,10 +137,6 @@ fn knobs(arguments: &[String]) -> Result<Vec<Knob>, Error> {
         ));
     }
     Ok(knobs)
-}
-
-fn choice(text: String) -> Choice {
-    Choice { value: read_value(&text).unwrap_or_else(|_| json!(text)), text }
 }
 
 /// A value for each knob, which the plan accepts together. The error is that of the first try.
@@ -221,9 +220,10 @@ fn has_key(value: &Value, key: &str) -> bool {
 fn levels_in(config: &Value, knobs: &[Knob]) -> Option<Vec<usize>> {
     let level = |knob: &Knob| {
         let own = knob.key.split('.').try_fold(config, |map, key| map.get(key))?;
-        let is_same =
-            |value: &Value| value == own || own.is_number() && value.as_f64() == own.as_f64();
-        knob.values.iter().position(|choice| is_same(&choice.value))
+        let is_same = |choice: &Choice| {
+            choice.value == *own || own.is_number() && choice.text.parse().ok() == own.as_f64()
+        };
+        knob.values.iter().position(is_same)
     };
     knobs.iter().map(level).collect()
 }

@@ -1,7 +1,9 @@
 //! Reads `KEY=A,B,C` and `KEY=LOW..HIGH`.
 
 use crate::Error;
-use benchloom_core::split_values;
+use benchloom_core::{read_value, split_values};
+use benchloom_study::Choice;
+use serde_json::{Value, json};
 use std::collections::HashSet;
 
 /// A range that is tuned becomes at most this many values.
@@ -46,6 +48,17 @@ pub(super) fn parse<'a>(flag: &str, argument: &'a str) -> Result<(&'a str, Value
         }
     };
     Ok((key.trim(), values))
+}
+
+/// A value as it was typed, and as scripts get it.
+pub(super) fn choice(text: &str) -> Choice {
+    let value = match read_value(text) {
+        // As numbers, the version 1.10 and the commit 0012345 would be other values.
+        Ok(Value::Number(number)) if number.to_string() != text => json!(text),
+        Ok(value) => value,
+        Err(_) => json!(text),
+    };
+    Choice { text: text.to_owned(), value }
 }
 
 pub(super) fn refuse_twins(key: &str, values: &[String]) -> Result<(), Error> {

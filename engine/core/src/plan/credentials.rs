@@ -100,6 +100,8 @@ impl Search<'_> {
         let variable = name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let hint = if matches!(name, "run" | "check" | "release" | "command") {
             "pass it to the command in `env`, as in `TOKEN: { secret: { env: TOKEN } }`".to_owned()
+        } else if name == "path" {
+            "keep the address's query in a variable, and name that beside it: `query: { secret: { env: DATA_QUERY } }`".to_owned()
         } else {
             format!(
                 "export it as {variable}, and write `{{ secret: {{ env: {variable} }} }}` in its place"

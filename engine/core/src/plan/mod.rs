@@ -40,6 +40,7 @@ pub(crate) use spec::Spec;
 pub use trial::Work;
 
 use crate::project::{Retry, When};
+use benchloom_api::UNNAMED;
 use benchloom_api::{CellConfig, Object, Scope};
 use freeze::Provenance;
 use serde::{Deserialize, Serialize};
@@ -49,9 +50,6 @@ use std::{
     collections::BTreeMap, num::NonZeroUsize, ops::Range, path::PathBuf, sync::Arc, time::Duration,
 };
 use stored::{Config, Labels};
-
-/// What a job or cell without axes is called.
-const UNNAMED: &str = "default";
 
 /// A pipeline, expanded and checked.
 #[derive(Serialize, Deserialize)]

@@ -1,18 +1,26 @@
 //! Checks on presets that no pipeline need name.
 
-use super::{Draft, Request, unread::read_roots};
+use super::{
+    Draft, Override, Request,
+    expand::{Combination, JobDraft},
+    unread::read_roots,
+};
 use crate::{Problem, Problems, Project, project::Layer, tree::Origin};
 use benchloom_api::Registry;
+use serde_json::Value;
 use std::{collections::HashSet, sync::Arc};
 
+const MODEL: &str = "model";
 const WORKLOAD: &str = "workload";
 
 impl Project {
     /// Checks the keys and values of the project's own presets, each with those of `pipelines` that
     /// read the most of it. A preset may be incomplete, and need suit only one of them.
     pub fn check_preset_values(&self, pipelines: &[String], registry: &Registry) -> Problems {
+        // As overrides, since a pipeline's own axes would hide a preset's values.
         let draft = |pipeline: &str, presets: Vec<String>| {
-            let request = Request { pipeline: pipeline.into(), presets, ..Request::default() };
+            let overrides = presets.into_iter().map(Override::Preset).collect();
+            let request = Request { pipeline: pipeline.into(), overrides, ..Request::default() };
             Draft::new(self, &request, registry)
         };
         let readers = Vec::from_iter(pipelines.iter().filter_map(|pipeline| {
@@ -45,14 +53,53 @@ impl Project {
     }
 }
 
+/// It names a workload and says what to send, so it is more than an adjustment to another.
+fn is_whole(layers: &[Arc<Layer>]) -> bool {
+    let sets = |key: &str| last_value(layers, [WORKLOAD, key]).is_some();
+    sets("name") && (sets("prompt_tokens") || sets("data"))
+}
+
+fn last_value<'a>(
+    layers: impl IntoIterator<Item = &'a Arc<Layer>, IntoIter: DoubleEndedIterator>,
+    path: [&str; 2],
+) -> Option<Value> {
+    let path = path.map(str::to_owned);
+    layers.into_iter().rev().find_map(|layer| Some(layer.value_at(&path)?.to_json()))
+}
+
+/// The pipeline's own axes lie above the command line's presets, so a model or a workload that is
+/// named there might be measured in no cell.
+pub(super) fn refuse_unmeasured(
+    named: &[(&str, Vec<Arc<Layer>>)],
+    jobs: &[JobDraft],
+    request: &Request,
+) -> Result<(), Problem> {
+    for (name, layers) in named {
+        for [axis, key] in [[MODEL, "id"], [WORKLOAD, "name"]] {
+            let Some(own) = last_value(layers, [axis, key]) else { continue };
+            let is_chosen_there = request.axes.iter().any(|it| it.split('=').next() == Some(axis));
+            if is_chosen_there || axis == WORKLOAD && !is_whole(layers) {
+                continue;
+            }
+            let is_replaced = |job: &JobDraft, cell: &Combination| {
+                let above = job.layers.iter().chain(cell.layers()).chain(&job.overrides);
+                last_value(Vec::from_iter(above), [axis, key]).is_some_and(|value| value != own)
+            };
+            if jobs.iter().all(|job| job.cells.iter().all(|cell| is_replaced(job, cell))) {
+                let pipeline = &request.pipeline;
+                let message = format!(
+                    "`{name}` would not be measured, since `{pipeline}` chooses its own {axis}s"
+                );
+                return Err(Problem::at(Some(&Origin::argument("", name)), message)
+                    .hint(format!("to measure it in their place, write `-m {axis}={name}`")));
+            }
+        }
+    }
+    Ok(())
+}
+
 /// Two whole workloads would merge into one that is neither. `named` are the command line's presets.
 pub(super) fn refuse_merged_workloads(named: &[(&str, Vec<Arc<Layer>>)]) -> Result<(), Problem> {
-    let is_whole = |layers: &[Arc<Layer>]| {
-        let sets = |key: &str| {
-            layers.iter().any(|layer| layer.value_at(&[WORKLOAD.into(), key.into()]).is_some())
-        };
-        sets("name") && (sets("prompt_tokens") || sets("data"))
-    };
     let whole = Vec::from_iter(named.iter().filter(|(_, layers)| is_whole(layers)));
     for pair in whole.windows(2) {
         let ((first, earlier), (second, later)) = (pair[0], pair[1]);

@@ -16,7 +16,7 @@ use axum::{
     },
 };
 use benchloom_api::{RunRecord, RunState, StepRecord};
-use benchloom_app::{LiveSubmission, LogPage, LogQuery, RunStatus, Stamp, header_json};
+use benchloom_app::{LiveSubmission, LogPage, LogQuery, RunStatus, Stamp};
 use benchloom_core::Activity;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -78,7 +78,7 @@ pub(super) fn start(call: &Call) -> Answer {
 
 pub(super) fn list(call: &Call) -> Answer {
     let rows = call.app.runs.rows();
-    reply(Vec::from_iter(rows.iter().rev().flat_map(|row| &row.header).map(header_json)))
+    reply(Vec::from_iter(rows.iter().rev().filter_map(|row| row.to_json())))
 }
 
 pub(super) fn submitted(call: &Call) -> Answer {

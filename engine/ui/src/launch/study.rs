@@ -81,6 +81,7 @@ impl Study {
                     requirements: requirements.collect::<Result<_, _>>()?,
                     budget,
                     parallel: None,
+                    out: None,
                 })
             }
         };

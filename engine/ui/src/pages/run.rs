@@ -4,8 +4,7 @@ use super::{
     jobs,
     layout::{Page, Refresh},
     parts::{Action, command_line, date, empty, prose, reasons, run_link, state_pill},
-    runs::{self, is_search},
-    submitted_run,
+    runs, submitted_run,
 };
 use crate::{
     call::{Answer, Call},
@@ -20,9 +19,9 @@ use axum::{
     response::{IntoResponse, Redirect},
 };
 use benchloom_api::{Role, RunRecord, RunState, StepState};
-use benchloom_app::{Ending, TrialRecord};
+use benchloom_app::{Ending, TrialRecord, is_search};
 use benchloom_core::{FrozenProject, Request};
-use benchloom_history::{Cell, GateOutcome, Summary};
+use benchloom_history::{Cell, GateOutcome, Summary, study::StudyPath};
 use benchloom_report::{Report, ReportFormat, shell_word};
 use benchloom_results::text::{count, duration, number};
 use indexmap::IndexMap;
@@ -85,8 +84,8 @@ fn linked_to_results(call: &Call, verdict: Markup) -> Markup {
 
 /// A bisection's or a tuning's path and its answer so far, or a confirmation's verdict.
 fn study(view: &RunView) -> Markup {
-    match benchloom_app::study::path(&view.run().info.dir) {
-        Ok(Some(path)) => PreEscaped(path.html),
+    match StudyPath::read(&view.run().info.dir) {
+        Ok(Some(path)) => benchloom_report::study::html(&path),
         Ok(None) if view.is_running() => html! {
             div.card { p { b { (count(view.status.trials.len(), "trial")) " so far." } " It is not decided yet." } }
         },

@@ -11,7 +11,7 @@ use crate::{
     submitted,
 };
 use benchloom_api::{RunRecord, RunState};
-use benchloom_app::{Confirmation, RunFacts, RunRow};
+use benchloom_app::{RunFacts, RunRow, is_search};
 use benchloom_cluster::submission::Submission;
 use benchloom_history::Outcome;
 use benchloom_report::{
@@ -57,11 +57,6 @@ enum Row {
         state: Option<RunState>,
         of: Arc<Submission>,
     },
-}
-
-/// Whether it is a study whose answer is no yes or no.
-pub(super) fn is_search(run: &RunRecord) -> bool {
-    run.info.study.as_deref().is_some_and(|kind| kind != Confirmation::KIND)
 }
 
 /// A run's verdict once it has ended, and until then its state.

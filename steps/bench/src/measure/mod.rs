@@ -10,7 +10,7 @@ mod samples;
 mod tally;
 
 pub(crate) use pace::Pace;
-pub(crate) use point::{FEWEST_SAMPLES, SLO_MET, Window, verdict};
+pub(crate) use point::{FEWEST_SAMPLES, KEY_HINT, SLO_MET, Window, verdict, wants_a_key};
 pub(crate) use points::{Points, Round, is_breakdown};
 pub(crate) use samples::Samples;
 pub(crate) use tally::{Ending, Failure, Observation, Tally, Total, arrived_together};

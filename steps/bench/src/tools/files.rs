@@ -5,6 +5,7 @@ use std::{
     env,
     fs::{self, File},
     io::{self, BufRead, BufReader, BufWriter, Write},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 use tempfile::TempDir;
@@ -112,7 +113,11 @@ impl WorkDir<'_> {
 /// outside the run, which its files reach only once masked.
 pub(super) fn scratch(has_secrets: bool, cx: &Context) -> Result<TempDir, StepError> {
     let parent = if has_secrets { env::temp_dir() } else { cx.state_dir()? };
-    tempfile::tempdir_in(parent).or_fail("cannot create a folder to work in")
+    let mut folder = tempfile::Builder::new();
+    if has_secrets {
+        folder.permissions(fs::Permissions::from_mode(0o700));
+    }
+    folder.tempdir_in(parent).or_fail("cannot create a folder to work in")
 }
 
 /// Shows the kept folders `NAME` and `NAME-*` in the step's artifacts, without a second copy where

@@ -1,5 +1,6 @@
 //! What the engine itself asks a server, around a program that drives it.
 
+use crate::measure::{KEY_HINT, wants_a_key};
 use benchloom_api::{Context, OrFail, StepError, TextOrSecret};
 use benchloom_net::{ApiAddress, Reply, Retry, parse_http_url};
 use benchloom_site::{Site, Target};
@@ -47,6 +48,7 @@ pub(crate) async fn describe(
     let listing = match fetch(url.as_str(), target, headers, site, cx).await {
         Ok(text) => serde_json::from_str(&text).unwrap_or_default(),
         Err(_) if target.model.is_some() => Value::Null,
+        Err(error) if wants_a_key(&error.message) => return Err(error.hint(KEY_HINT)),
         Err(error) => return Err(error.hint(format!("if the server lists no models, {hint}"))),
     };
     // Together AI gives the bare list.

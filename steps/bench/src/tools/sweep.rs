@@ -402,6 +402,7 @@ impl<'a, A: Adapter> Sweep<'a, A> {
             None => self.command(name, &self.program, dir.path)?,
         };
         let mut command = command.args(invocation.args);
+        command.reused_files.extend(data_path.iter().filter(|_| dir.is_remote).map(Into::into));
         for (name, value) in invocation.env {
             command.env.entry(name).or_insert(value);
         }

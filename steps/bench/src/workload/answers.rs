@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 /// A condition on a reply. All the fields that are set must hold.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "ReplyCheck")]
 pub struct Check {
     /// The HTTP status codes that count as success, in place of 2xx (and 3xx for `api: http`).
     pub status: Vec<u16>,

@@ -99,6 +99,9 @@ pub struct Data {
     pub max_gap: Option<HumanDuration>,
     /// The token for a download. For the Hugging Face hub, `HF_TOKEN` by default.
     pub token: Option<Secret>,
+    /// The part after `?` of a signed address, which `path` then leaves out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub query: Option<Secret>,
 }
 
 impl Data {
@@ -168,6 +171,7 @@ impl Format {
 /// The parts of an HTTP request. Each may hold placeholders such as `${index}` or `${row.id}`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "HttpRequest")]
 pub struct Http {
     /// By default POST, or GET for a request with no body.
     pub method: Option<String>,

@@ -15,6 +15,7 @@ impl Workload {
         let mut workload = self.clone();
         if let Some(data) = &mut workload.data {
             data.path = data.name();
+            data.query = None;
         }
         if let Some(judge) = workload.grade.as_mut().and_then(|grade| grade.judge.take()) {
             let mut fields = workload.recorded();

@@ -21,6 +21,7 @@ pub enum Length {
 /// Normal, if it has a `stdev`; otherwise uniform from `min` to `max`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "LengthDistribution")]
 pub struct Spread {
     /// The mean before `min` and `max` apply.
     pub mean: Option<u32>,

@@ -36,6 +36,9 @@ pub fn judge(baseline: &Baseline, new: &Summary, policy: &Policy) -> GateReport 
         comparison = compare(&pooled);
     }
     add_remarks(&mut comparison, baseline, new);
+    let cells = baseline.cells.iter().chain(&new.cells);
+    comparison.titles =
+        cells.filter_map(|it| Some((it.name.clone(), it.caption.clone()?))).collect();
 
     let standing = if comparison.fails() || !after.is_empty() || !comparison.doubts.is_empty() {
         standing::of_all(&comparison)

@@ -21,7 +21,10 @@ pub struct Gate {
     pub report: GateReport,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
+/// From the best to the worst.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema,
+)]
 #[serde(rename_all = "snake_case")]
 pub enum GateOutcome {
     Passed,
@@ -153,6 +156,11 @@ impl GateReport {
 }
 
 impl Gate {
+    /// The run's gates that came to a verdict.
+    pub fn of_run(run: &RunRecord) -> Vec<Self> {
+        run.steps.iter().filter_map(|step| Self::of_step(run, step)).collect()
+    }
+
     /// None unless the step is a gate that came to a verdict.
     pub(crate) fn of_step(run: &RunRecord, step: &StepRecord) -> Option<Self> {
         let outcome = match step.state {

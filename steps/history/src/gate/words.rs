@@ -39,7 +39,10 @@ impl Words<'_> {
             (Standing::Failed, 0, unmatched) => {
                 format!("{} did not match {name}.", cells(unmatched))
             }
-            (Standing::Failed, _, 0) => format!("{} regressed against {name}.", cells(regressed)),
+            (Standing::Failed, _, 0) => {
+                let name = self.only_source_of_regressions().unwrap_or(name);
+                format!("{} regressed against {name}.", cells(regressed))
+            }
             (Standing::Failed, _, unmatched) => format!(
                 "{} regressed against {name}, and {} did not match it.",
                 cells(regressed),
@@ -62,6 +65,16 @@ impl Words<'_> {
                 let figures = count(comparison.figures.len(), "figure");
                 format!("No regression against {name} in {figures}{}.", self.asides())
             }
+        }
+    }
+
+    /// The baseline's cells may come from several runs, of which only one matters.
+    fn only_source_of_regressions(&self) -> Option<&str> {
+        let regressed = self.comparison.judged(Judgement::Regressed);
+        let sources: HashSet<_> = regressed.map(|figure| self.source_of(&figure.cell)).collect();
+        match Vec::from_iter(sources)[..] {
+            [only] => only,
+            _ => None,
         }
     }
 
@@ -88,17 +101,19 @@ impl Words<'_> {
     }
 
     pub(super) fn findings(&self) -> Vec<String> {
+        let about = |cell: &str, text: &str| format!("{}: {text}", self.comparison.title(cell));
         let remarks = |word: &str, remarks: &[Remark]| {
-            Vec::from_iter(remarks.iter().map(|it| format!("{word}: {}: {}", it.cell, it.text)))
+            Vec::from_iter(
+                remarks.iter().map(|it| format!("{word}: {}", about(&it.cell, &it.text))),
+            )
         };
         let left_out = self.baseline.left_out.iter().map(|(cell, option)| {
-            format!("{cell}: the baseline has this cell, and {option} left it out")
+            about(cell, &format!("the baseline has this cell, and {option} left it out"))
         });
         let firsts = self.baseline.firsts.iter().filter(|_| self.standing != Standing::First);
-        let firsts = firsts.map(|cell| format!("{cell}: there is no earlier measurement of it"));
+        let firsts = firsts.map(|cell| about(cell, "there is no earlier measurement of it"));
         let unchanged = self.unchanged.iter().filter(|_| !self.comparison.figures.is_empty());
-        let unchanged =
-            unchanged.map(|cell| format!("{cell}: it is the baseline's own measurement"));
+        let unchanged = unchanged.map(|cell| about(cell, "it is the baseline's own measurement"));
         [
             self.figures("Regressed", Judgement::Regressed),
             remarks("Mismatch", &self.comparison.mismatches),
@@ -129,8 +144,9 @@ impl Words<'_> {
         }
         let mut lines = Vec::new();
         for (cell, figures) in by_cell {
+            let title = self.comparison.title(cell);
             let mut line =
-                format!("{word}: {cell}, {}: {}", figures[0].load, figures[0].describe());
+                format!("{word}: {title}, {}: {}", figures[0].load, figures[0].describe());
             if figures.len() > 1 {
                 line += &format!(", and {}", count(figures.len() - 1, "other figure"));
             }
@@ -175,14 +191,18 @@ impl Words<'_> {
         }
         advice.extend(self.how_to_bisect());
         if !self.comparison.mismatches.is_empty() {
-            let text = "To compare them all the same, use `allow_different` or `allow_missing`.";
+            let text = "To compare them all the same, set `allow_different` or `allow_missing`; \
+                `engine compare` has them as flags.";
             advice.push(text.into());
         }
         if self.standing == Standing::Undecided {
             if has(Judgement::Inconclusive) {
                 advice.push(self.how_to_decide());
             }
-            advice.push("`allow_inconclusive` lets an undecided gate pass.".into());
+            advice.push(
+                "`allow_inconclusive`, or `--allow-inconclusive`, lets an undecided gate pass."
+                    .into(),
+            );
         }
         if self.standing > Standing::First && !self.baseline.cells.is_empty() {
             advice.push(if_intended);

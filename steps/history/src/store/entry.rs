@@ -18,6 +18,8 @@ pub(super) struct Entry<R = BenchResult> {
     /// The key of that run's campaign. A file has none.
     pub(super) campaign: Option<String>,
     pub(super) name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) caption: Option<String>,
     pub(super) job: Option<String>,
     pub(super) cell: Option<String>,
     pub(super) matrix: Object,
@@ -29,6 +31,7 @@ impl Entry {
         let run_dir = self.campaign.as_ref().map(|_| history.run_dir(&self.source));
         Cell {
             name: self.name,
+            caption: self.caption,
             fingerprint: Some(self.fingerprint),
             measured_at: Some(self.measured_at),
             run_dir: run_dir.filter(|dir| dir.is_dir()),

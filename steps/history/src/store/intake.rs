@@ -229,6 +229,7 @@ impl Intake<'_> {
             source: source.to_owned(),
             campaign: campaign.map(str::to_owned),
             name: cell.name.clone(),
+            caption: cell.caption.clone(),
             job: cell.job.clone(),
             cell: cell.cell.clone(),
             matrix: cell.matrix.clone(),

@@ -67,7 +67,7 @@ impl Sample {
         });
         Some(Self {
             fingerprint: cell.fingerprint.clone()?,
-            name: cell.name.clone(),
+            name: cell.title(),
             source: source.into(),
             place: Place::of(cell),
             subject: Subject::of(cell)?,
@@ -91,7 +91,7 @@ impl Sample {
         });
         Self {
             fingerprint: entry.fingerprint,
-            name: entry.name,
+            name: entry.caption.unwrap_or(entry.name),
             source: entry.source.into(),
             subject: Subject::new(&tool, simulated, &labels, &entry.matrix),
             place: Place { job: entry.job, cell: entry.cell, matrix: entry.matrix },

@@ -90,6 +90,7 @@ impl Engine {
 /// The arguments that turn one switch on and off.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "SwitchFlags")]
 pub struct Switch {
     /// By default `--NAME`.
     pub on: Option<Vec<String>>,
@@ -100,6 +101,7 @@ pub struct Switch {
 /// How an engine spells one common setting. With no `flag`, `opposite` or `config`, it cannot.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "FlagTranslation")]
 pub struct Translation {
     /// The flag that takes the value, or that switches the setting on.
     pub flag: Option<String>,

@@ -35,6 +35,7 @@ pub struct Model {
 /// A place for downloaded weights, which outlives runs.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "ModelCache")]
 pub struct Cache {
     /// On a host: the folder, by default `~/.cache/benchloom/models`.
     pub dir: Option<String>,

@@ -134,6 +134,7 @@ pub struct Serve {
 /// Software by content. A deployment that cannot have it is refused.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "SoftwarePin")]
 pub struct Pin {
     /// In a cluster: the image. `REPOSITORY@sha256:...` is pulled; a bare digest is checked once it runs.
     pub image_digest: Option<String>,

@@ -9,6 +9,7 @@ use serde::Deserialize;
 /// What an engine's processes get when they are parts of a larger whole.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "ProcessAdditions")]
 pub struct Additions {
     /// Flags that the deployment owns. Besides the placeholders of the engine's `launch`, values may hold
     /// `{nodes}`, `{node_rank}`, `{leader}`, `{address}`, `{side_port}` and `{kv_backend}`.

@@ -12,6 +12,7 @@ use serde::Serialize;
 
 /// One model, from the start of the first load to the end of the last.
 #[derive(Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "ScalingFigures")]
 pub(crate) struct Scaling {
     /// Ready replicas at the start.
     ready_at_start: u32,

@@ -26,6 +26,7 @@ const INGESTION_SECONDS: f64 = 1.0;
 /// A Prometheus or Thanos server.
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "PrometheusServer")]
 pub(crate) struct Server {
     /// Its address, without `/api/v1`. A Service's address also works from outside its cluster.
     #[schemars(example = &"http://127.0.0.1:9090")]

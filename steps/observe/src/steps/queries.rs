@@ -61,6 +61,7 @@ enum Text {
 /// One figure.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "PrometheusQuery")]
 struct Query {
     /// PromQL, with `$namespace`, `$pods`, `$model`, `$scrapers`, `$window` and `$rate_window`. With `$window`, the
     /// point's length, it is evaluated once, at the point's end.

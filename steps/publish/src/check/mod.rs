@@ -43,7 +43,7 @@ fn covered(cx: &Context) -> Result<Summary, StepError> {
     summary.require_readable()?;
     match summary.cells.iter().find(|cell| cell.status == Status::Pending) {
         Some(cell) => {
-            Err(StepError::new(format!("the gate ran before {} was measured", cell.name))
+            Err(StepError::new(format!("the gate ran before {} was measured", cell.title()))
                 .hint("name the benchmark's step in the gate's `needs`"))
         }
         None => Ok(summary),

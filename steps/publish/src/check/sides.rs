@@ -138,7 +138,7 @@ impl<'a> Sides<'a> {
             } else {
                 String::new()
             };
-            report.headline += &format!(" That includes {trials}{cost}.");
+            report.headline += &format!(" It was checked in {trials}{cost}.");
         }
         report.findings.splice(..0, self.notes.iter().map(|note| format!("Trials: {note}")));
         report

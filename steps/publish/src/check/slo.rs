@@ -111,7 +111,7 @@ impl Input {
         let points =
             points.filter(|point| self.up_to_load.is_none_or(|most| point.load.value <= most));
         let judge = |point| {
-            let mut found = judge_point(&cell.name, point, limits);
+            let mut found = judge_point(&cell.title(), point, limits);
             if self.enabled {
                 found.add(judge_by_workload(cell, point));
             }
@@ -122,7 +122,8 @@ impl Input {
         if each.is_empty() {
             all.missed.push(format!(
                 "Missed: {}: no load to judge; its status is {}",
-                cell.name, cell.status
+                cell.title(),
+                cell.status
             ));
         } else if self.at.map_or(self.enabled, |at| at == At::AnyLoad) {
             let best =
@@ -133,7 +134,7 @@ impl Input {
                 all.add(found);
             }
             if cell.is_cut_short {
-                all.doubts.push(format!("Doubt: {}: its status is {}", cell.name, cell.status));
+                all.doubts.push(format!("Doubt: {}: its status is {}", cell.title(), cell.status));
             }
         }
         all
@@ -205,7 +206,7 @@ fn judge_point(cell: &str, point: &Point, limits: &[Limit]) -> Findings {
 fn judge_by_workload(cell: &Cell, point: &Point) -> Findings {
     let mut found = Findings::default();
     let Some(standing) = Standing::at(cell, point) else { return found };
-    let subject = format!("{}, {}", cell.name, point.name());
+    let subject = format!("{}, {}", cell.title(), point.name());
     if !standing.is_met {
         let share = quantity(100.0 * standing.share_met(), "%");
         found.missed.push(format!(

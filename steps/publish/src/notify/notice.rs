@@ -45,6 +45,8 @@ pub(super) struct Notice {
 #[derive(Serialize)]
 pub(super) struct CellNotice {
     pub(super) name: String,
+    #[serde(skip)]
+    pub(super) title: String,
     pub(super) status: String,
     pub(super) error: Option<String>,
     /// The highest of its points.
@@ -66,6 +68,7 @@ impl CellNotice {
         let rates = cell.points().iter().filter_map(|point| point.output_tokens_per_s);
         Self {
             name: cell.name.clone(),
+            title: cell.title(),
             status: cell.status.to_string(),
             error: cell.status.cause().map(|cause| cause.line.clone()),
             peak_output_tokens_per_s: rates.reduce(f64::max),
@@ -100,7 +103,7 @@ impl Notice {
             findings: verdict.gates.iter().flat_map(|gate| gate.report.findings.clone()).collect(),
             within_slo: standings
                 .iter()
-                .map(|it| format!("{}: {}", it.cell.name, it.sentence()))
+                .map(|it| format!("{}: {}", it.cell.title(), it.sentence()))
                 .collect(),
             failed_steps,
             links: in_mlflow.into_iter().chain(links.clone()).collect(),

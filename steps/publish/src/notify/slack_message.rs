@@ -27,14 +27,14 @@ pub(super) fn of<'a>(notice: &Notice, mentions: impl Iterator<Item = &'a String>
     failures.retain(|line| !line.trim().is_empty());
     for cell in &notice.cells {
         if let Some(error) = &cell.error {
-            failures.push(format!("{}: {}: {error}", cell.name, cell.status));
+            failures.push(format!("{}: {}: {error}", cell.title, cell.status));
         } else if let Some(rate) = cell.peak_output_tokens_per_s.filter(|_| !cell.has_slo) {
-            peaks.push(format!("{}: {} tok/s", cell.name, number(rate)));
+            peaks.push(format!("{}: {} tok/s", cell.title, number(rate)));
         }
         if let Some(counts) =
             unsuccessful(cell.requests).filter(|_| cell.requests.lost() > cell.requests.failed)
         {
-            unfinished.push(format!("{}: {counts}", cell.name));
+            unfinished.push(format!("{}: {counts}", cell.title));
         }
     }
     failures.extend(notice.failed_steps.iter().map(|step| format!("{}: {}", step.id, step.error)));

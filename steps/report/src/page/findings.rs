@@ -52,7 +52,7 @@ fn card(tag: &Tag, failure: &Failure, source: Option<(&RunRecord, &StepRecord)>)
     let lost = unsuccessful(failure.cells.iter().map(|cell| cell.requests()).sum());
     let parameters = html! {
         @for cell in failure.cells.iter().take(CELLS_WITH_PARAMETERS) {
-            (folded(format!("Parameters of {}", cell.name), parameters(cell)))
+            (folded(format!("Parameters of {}", cell.title()), parameters(cell)))
         }
     };
     html! {

@@ -110,7 +110,7 @@ fn details(comparison: &Comparison) -> Markup {
                 "Each entry is the most telling change over a cell's loads. A regression is worse by more than "
                 (policy.threshold_percent) "% (" (policy.ttft_threshold_percent) "% for TTFT) and by more than the noise."
             }
-            (folded(format!("Base and new values: {}", count(figures.len(), "figure")), every_figure(&figures)))
+            (folded(format!("Base and new values: {}", count(figures.len(), "figure")), every_figure(comparison, &figures)))
         }
     }
 }
@@ -127,7 +127,7 @@ fn by_cell(comparison: &Comparison, ranked: &[&Figure]) -> Table {
     columns.extend(metrics.iter().map(|metric| Column::number(metric.title(), "")));
     let mut table = Table::new("changes", columns);
     for (cell, figures) in cells {
-        let mut row = vec![html! { (cell) }];
+        let mut row = vec![html! { (comparison.title(cell)) }];
         for metric in &metrics {
             row.push(match figures.get(metric) {
                 Some(figure) if changes::is_notable(figure) => {
@@ -147,14 +147,14 @@ fn by_cell(comparison: &Comparison, ranked: &[&Figure]) -> Table {
     table
 }
 
-fn every_figure(ranked: &[&Figure]) -> Table {
+fn every_figure(comparison: &Comparison, ranked: &[&Figure]) -> Table {
     let [cell, load, metric, numbers @ .., verdict] = changes::TITLES;
     let mut columns = vec![Column::prose(cell), Column::label(load), Column::label(metric)];
     columns.extend(numbers.map(|title| Column::number(title, "")));
     columns.push(Column::label(verdict));
     let mut table = Table::new("figures", columns);
     for figure in ranked {
-        let [texts @ .., verdict] = changes::fields(figure);
+        let [texts @ .., verdict] = changes::fields(comparison, figure);
         let mut row = Vec::from(texts.map(|text| html! { (text) }));
         row.push(pill(tone(figure.judgement), verdict));
         table.push(row);

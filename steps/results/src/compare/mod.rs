@@ -16,6 +16,7 @@ pub use policy::Policy;
 use crate::{BenchResult, Load, Metric, Point, text};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 /// One cell of either side.
 #[derive(Clone, Debug)]
@@ -73,6 +74,9 @@ pub struct Comparison {
     /// or has been repeated as often as is worthwhile.
     #[serde(default)]
     pub repeats: Vec<Repeat>,
+    /// What people call the cells whose names say nothing, by those names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub titles: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -159,6 +163,10 @@ impl Figure {
         if self.metric == Metric::ErrorPercent {
             return format!("{title} rose from {base} to {new}");
         }
+        if self.metric.is_grade() {
+            let [base, new] = [self.base, self.new].map(|share| text::quantity(100.0 * share, "%"));
+            return format!("{title} went from {base} to {new}");
+        }
         let mut asides =
             Vec::from_iter(self.noise_percent.map(|percent| format!("noise {percent:.1}%")));
         if self.new_count > 1 {
@@ -173,8 +181,14 @@ impl Figure {
 }
 
 impl Comparison {
+    /// What people call the cell of this name.
+    pub fn title<'a>(&'a self, cell: &'a str) -> &'a str {
+        self.titles.get(cell).map_or(cell, String::as_str)
+    }
+
     pub fn new(base: &[Subject], new: &[Subject], policy: &Policy) -> Self {
         let mut comparison = Self {
+            titles: BTreeMap::new(),
             policy: policy.clone(),
             paired_cells: 0,
             figures: Vec::new(),
@@ -186,7 +200,6 @@ impl Comparison {
         let base = pairing::pool_repeats(base);
         let new = pairing::pool_repeats(new);
         let pairs = pairing::cells(&base, &new, &mut comparison);
-        comparison.paired_cells = pairs.len();
         let mut repeats = Vec::new();
         for (base, new) in pairs {
             repeats.extend(cell::judge(base, new, &mut comparison));

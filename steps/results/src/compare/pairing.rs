@@ -45,7 +45,8 @@ pub(super) fn pool_repeats<'a>(cells: &[Subject<'a>]) -> Vec<Subject<'a>> {
 }
 
 /// Pairs on all labels first, then on ever fewer, so that a cell on another GPU is reported as
-/// that and not as missing.
+/// that and not as missing. It gives the pairs that are like for like, since only their figures
+/// can show a regression.
 pub(super) fn cells<'s, 'a>(
     base: &'s [Subject<'a>],
     new: &'s [Subject<'a>],
@@ -86,7 +87,15 @@ pub(super) fn cells<'s, 'a>(
             }
         }
     }
+    // Two cells without axes are meant for each other, whatever their models.
+    if let ([before], [after], true) = (base, new, pairs.is_empty())
+        && before.name == after.name
+    {
+        pairs.push((0, 0));
+        unpaired = [vec![false], vec![false]];
+    }
     pairs.sort_unstable();
+    comparison.paired_cells = pairs.len();
     for (cell, _) in base.iter().zip(&unpaired[0]).filter(|(_, unpaired)| **unpaired) {
         comparison
             .missing(cell.name, "the baseline has this cell, and it was not measured now".into());
@@ -94,13 +103,14 @@ pub(super) fn cells<'s, 'a>(
     for (cell, _) in new.iter().zip(&unpaired[1]).filter(|(_, unpaired)| **unpaired) {
         comparison.doubt(cell.name, "the baseline has no such cell".into());
     }
-    let pairs = pairs.into_iter().map(|(after, before)| {
+    let pairs = pairs.into_iter().filter_map(|(after, before)| {
+        let mismatches = comparison.mismatches.len();
         note_differences(
             [&base[before], &new[after]],
             [&sides[0][before], &sides[1][after]],
             comparison,
         );
-        (&base[before], &new[after])
+        (comparison.mismatches.len() == mismatches).then(|| (&base[before], &new[after]))
     });
     pairs.collect()
 }

@@ -119,6 +119,7 @@ impl SharedSettings {
 /// A state of an object. With no `condition` or `fields`, it only has to exist.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "WaitCondition")]
 pub(crate) struct Wait {
     /// The object: `apiVersion`, `kind` and `metadata`.
     pub object: Object,

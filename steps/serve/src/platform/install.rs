@@ -25,6 +25,7 @@ const USUAL_TIMEOUT: HumanDuration = HumanDuration::from_secs(30 * 60);
 
 /// What was done to the cluster, and what was seen.
 #[derive(Default, Serialize, JsonSchema)]
+#[schemars(rename = "ClusterChanges")]
 pub(crate) struct Changes {
     /// The recipes that ran.
     pub installed: Vec<String>,

@@ -23,7 +23,7 @@ use benchloom_search::tune::{self as search, Purpose, Setting};
 use launch::Launcher;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 const USUAL_TRIALS: usize = 30;
 const START_LABEL: &str = "the starting settings";
@@ -50,11 +50,14 @@ pub(crate) struct Input {
     budget: TrialBudget,
     /// The most trials in flight.
     parallel: Option<usize>,
+    /// A file of the project that also gets the best settings, as a preset.
+    out: Option<PathBuf>,
 }
 
 /// A key, and the values to try.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "VariedKey")]
 pub struct Knob {
     /// A config key.
     pub key: String,
@@ -66,6 +69,7 @@ pub struct Knob {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "StartingSettings")]
 struct Start {
     /// The position of each key's starting value among those to try, if all have one.
     levels: Option<Setting>,
@@ -157,10 +161,13 @@ impl Step for StudyTune {
                 continue;
             }
             if let Some(winner) = assessment.winner(&input) {
-                let path = cx.run().dir.join(BestSettings::PRESET_FILE);
+                let own = cx.run().dir.join(BestSettings::PRESET_FILE);
                 let preset = answer::preset(&input, &winner.setting, &cx.run().id);
-                write_atomically(&path, preset.as_bytes())
-                    .or_fail(format_args!("cannot write {}", path.display()))?;
+                let out = input.out.as_ref().map(|out| cx.run().project_dir.join(out));
+                for path in [own].into_iter().chain(out) {
+                    write_atomically(&path, preset.as_bytes())
+                        .or_fail(format_args!("cannot write {}", path.display()))?;
+                }
             }
             return course.conclude(findings);
         }

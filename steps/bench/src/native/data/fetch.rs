@@ -82,7 +82,10 @@ async fn download_data(data: &Data, cx: &Context) -> Result<PathBuf, StepError> 
         None => None,
     };
     let Some(on_hub) = data.path.strip_prefix("hf://") else {
-        let url = Url::parse(&data.path).or_fail("`data.path` is not an address")?;
+        let mut url = Url::parse(&data.path).or_fail("`data.path` is not an address")?;
+        if let Some(query) = &data.query {
+            url.set_query(Some(cx.secret(query).await?.trim_start_matches('?')));
+        }
         if let Some(query) = url.query().filter(|query| query.len() >= SHORTEST_SIGNATURE) {
             cx.redactor().add(query);
         }

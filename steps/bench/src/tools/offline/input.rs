@@ -57,6 +57,7 @@ pub(super) struct OfflineWorkload {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "OfflineMode")]
 pub(super) enum Mode {
     /// Generation with `vllm.LLM`.
     #[default]

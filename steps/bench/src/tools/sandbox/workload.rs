@@ -57,6 +57,7 @@ pub(super) struct SandboxWorkload {
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "SandboxOperation")]
 pub(super) enum Operation {
     /// Run a command in one shared sandbox.
     #[default]
