@@ -41,7 +41,12 @@ impl Launcher {
 /// Runs whatever is left of a run.
 pub(crate) async fn finish(opened: Opened) -> Result<RunRecord, Failure> {
     match opened {
-        Opened::Ready(run) => Launcher::start()?.drive(*run, None).await,
+        Opened::Ready(run) => {
+            let launcher = Launcher::start()?;
+            // On a worker, the dispatcher and a step hand over to each other without waking a thread.
+            let driving = tokio::spawn(async move { launcher.drive(*run, None).await });
+            driving.await.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+        }
         Opened::Complete(run) => {
             say("Nothing is left to do.");
             Ok(*run)

@@ -206,7 +206,7 @@ async fn the_seam_holds_a_service_and_sends_a_large_file_once() {
     let config: SiteConfig = serde_json::from_value(config).unwrap();
     let site = Site::open(Some(&config), &cx).await.unwrap();
 
-    let allocation = site.allocate(&Default::default(), &cx).await.unwrap();
+    let allocation = site.allocate(&benchloom_site::Resources::port(), &cx).await.unwrap();
     let port = allocation.port.to_string();
     let server = Command::new("server", Program::Engine, folder.path());
     let server = server.args(["sim", "--host", allocation.bind_address, "--port", &port]);

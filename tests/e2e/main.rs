@@ -35,4 +35,5 @@ mod studies;
 mod tool_faults;
 mod tools;
 mod topologies;
+mod tutorial;
 mod ui;

@@ -30,7 +30,7 @@ fn before_other_work(project: &Project, args: &[&str]) -> Finished {
 
 #[test]
 #[ignore = "needs peers-lab"]
-fn llama_cpp_with_half_the_threads_is_confirmed_and_an_unchanged_one_is_not_blamed() {
+fn half_the_threads_are_confirmed_slower_and_no_change_is_blamed_on_an_idle_machine() {
     let project = Project::new();
     let weights = lab("peers-lab", &["model"]);
     project.write(

@@ -59,7 +59,7 @@ impl Runner {
         let record = run.drive(&self.services, kept).await?;
         // The run's folder has everything, so the next command that needs history can try again.
         if record.info.parent.is_none()
-            && let Err(error) = History::of_run(&record.info).catch_up()
+            && let Err(error) = History::of_run(&record.info).catch_up_with(&record)
         {
             tracing::warn!("the run is not in history yet: {error}");
         }

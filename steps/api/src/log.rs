@@ -73,7 +73,7 @@ impl Log {
 
     /// Logs all that `source` yields, until it ends. Bytes that are not UTF-8 are replaced.
     pub async fn follow(&self, source: impl AsyncRead + Unpin) {
-        let mut source = BufReader::with_capacity(64 << 10, source);
+        let mut source = BufReader::new(source);
         let mut lines = Vec::new();
         while let Ok(1..) = (&mut source).take(MAX_LINE_BYTES).read_until(b'\n', &mut lines).await {
             // Whole lines that have already arrived go out in the same write.

@@ -63,12 +63,17 @@ impl Input {
         }
         requirements.estimated_seconds =
             if plan.rehearsal { Some(1.0) } else { self.workload.estimated_seconds() };
+        let name = self.workload.name.as_deref().unwrap_or("the workload");
+        if requirements.estimated_seconds.is_none() {
+            requirements
+                .notes
+                .push(format!("{name} has no `duration`, so its time is not counted"));
+        }
         let likely = self.workload.gated_by(self.gate).likely_seconds();
         if let Some((likely, longest)) = likely.zip(requirements.estimated_seconds)
             && likely < longest
         {
             requirements.likely_saved_seconds = Some(longest - likely);
-            let name = self.workload.name.as_deref().unwrap_or("the workload");
             requirements.notes.push(format!(
                 "{name} should settle in about {} of its {}",
                 duration(likely),

@@ -114,8 +114,8 @@ impl Step for Exec {
             let run_mark = cx.run().mark().into();
             cx.hold(Arc::new(HeldCommand { input: input.clone(), run_mark }));
         }
-        let exit = input.execute(Phase::Run, cx).await?;
         let artifacts = cx.artifacts_dir()?;
+        let exit = input.execute(Phase::Run, &artifacts, cx).await?;
         let outputs = take_outputs(&artifacts.join(OUTPUT_FILE));
         exit.require_success("the command", cx.log())?;
         let mut outputs = outputs?;
@@ -191,10 +191,14 @@ impl Input {
         Some(command)
     }
 
-    async fn execute(&self, phase: Phase, cx: &Context) -> Result<Exit, StepError> {
+    async fn execute(
+        &self,
+        phase: Phase,
+        artifacts: &Path,
+        cx: &Context,
+    ) -> Result<Exit, StepError> {
         let site = Site::open(self.site.as_ref(), cx).await?;
         let project = &cx.run().project_dir;
-        let artifacts = cx.artifacts_dir()?;
         cx.never_keep(artifacts.join(OUTPUT_FILE));
         if let Some(text) = self.script(phase).and_then(|script| script.file_contents()) {
             let file = artifacts.join(phase.script_file());
@@ -204,16 +208,16 @@ impl Input {
         let empty = || StepError::new("the command is empty");
         let staged;
         let mut command = if site.capabilities().shared_files {
-            self.command(phase, project, &artifacts).ok_or_else(empty)?
+            self.command(phase, project, artifacts).ok_or_else(empty)?
         } else {
             let what = "cannot gather the files for the pod";
             staged = tempfile::tempdir_in(cx.state_dir()?).or_fail(what)?;
             let link = staged.path().join(POD_STEP_DIR);
-            std::os::unix::fs::symlink(&artifacts, link).or_fail(what)?;
+            std::os::unix::fs::symlink(artifacts, link).or_fail(what)?;
             link_files(&self.files(project), project, staged.path())?;
             let step_dir = Path::new(COPIED_DIR).join(POD_STEP_DIR);
             let mut command = self.command(phase, staged.path(), &step_dir).ok_or_else(empty)?;
-            command.returns = Some((POD_STEP_DIR.into(), artifacts));
+            command.returns = Some((POD_STEP_DIR.into(), artifacts.to_owned()));
             command
         };
         if cx.run().rehearsal {
@@ -231,7 +235,7 @@ impl Input {
         if self.script(phase).is_none() {
             return Ok(());
         }
-        let exit = self.execute(phase, cx).await?;
+        let exit = self.execute(phase, &cx.artifacts_dir()?, cx).await?;
         exit.require_success(&format!("the `{}` script", phase.name()), cx.log())
     }
 }

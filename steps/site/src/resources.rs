@@ -11,6 +11,14 @@ pub struct Resources {
     /// Whole cores.
     pub cpus: Option<u32>,
     pub memory_mib: Option<u64>,
+    /// It needs a port.
+    pub listens: bool,
+}
+
+impl Resources {
+    pub fn port() -> Self {
+        Self { listens: true, ..Self::default() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +32,7 @@ pub struct Gpus {
 pub struct Allocation {
     /// Where a service must listen.
     pub bind_address: &'static str,
+    /// Only set aside for one that `listens`.
     pub port: u16,
     /// As `CUDA_VISIBLE_DEVICES` names them. Empty unless NVIDIA GPUs were chosen before the start.
     pub gpu_ids: Vec<String>,

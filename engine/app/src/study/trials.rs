@@ -8,7 +8,7 @@ use super::{
 use async_trait::async_trait;
 use benchloom_api::{
     Capacity, Context, OrFail, Role, RunRecord, RunState, Scope, StepError, StepRecord, StepState,
-    Stop, Study, Trial, TrialEstimate, TrialRequest, Trials, Via,
+    Stop, Study, Trial, TrialEstimate, TrialRequest, Trials, UNNAMED, Via,
 };
 use benchloom_core::{Event, NewRun, Plan, Run, Services};
 use std::{
@@ -102,7 +102,8 @@ impl Study for OpenStudy {
         let alone = self.cx.halted().run_until_cancelled(wait_until_alone(&self.cx)).await;
         alone.ok_or_else(stopped)??;
         let entry = self.ledger.enter(&self.cx.run().id, project, request)?;
-        let job = request.job.as_ref().map(|job| format!(" of {job}")).unwrap_or_default();
+        let job = request.job.as_ref().filter(|job| *job != UNNAMED);
+        let job = job.map(|job| format!(" of {job}")).unwrap_or_default();
         self.say(&format!("Trial {}{job}: {}", entry.number, request.label));
         let run = self.open_run(&entry, plan)?;
         let driving = self.drive(run, entry.number);

@@ -114,8 +114,7 @@ impl<'a> Draft<'a> {
             problems.keep(checks::cluster(pipeline.clusters.as_ref(), &named, request));
         }
         problems.keep(super::presets::refuse_merged_workloads(&named));
-        // Whatever else planning found would be about the model or the workload that won.
-        super::presets::refuse_unmeasured(&named, &jobs, request)?;
+        problems.keep(super::presets::refuse_unmeasured(&named, &jobs, request));
         let mut draft = Self {
             registry,
             project_dir: project.dir().to_owned(),

@@ -14,6 +14,7 @@ use benchloom_api::{
     Capacity, Claim, Context, Grant, Redactor, RunRecord, RunState, SecretSource, StepError,
     StepState, Stop, read_text,
 };
+use futures::future::BoxFuture;
 use jiff::Timestamp;
 use std::{collections::HashSet, path::PathBuf, sync::Arc, time::Duration};
 use tokio_util::task::AbortOnDropHandle;
@@ -24,7 +25,16 @@ impl Run {
     /// Runs what is left of the plan. With `held_steps`, held steps stay up in it for the next run.
     ///
     /// The error is one that stopped the run as a whole; steps' own failures are in the record.
-    pub async fn drive(
+    pub fn drive<'a>(
+        self,
+        services: &'a Services,
+        held_steps: Option<&'a mut HeldSteps>,
+    ) -> BoxFuture<'a, Result<RunRecord, StepError>> {
+        // An unboxed future is compiled by the crate that awaits it, which may be less optimised.
+        Box::pin(self.drive_to_end(services, held_steps))
+    }
+
+    async fn drive_to_end(
         mut self,
         services: &Services,
         held_steps: Option<&mut HeldSteps>,

@@ -6,11 +6,10 @@
 mod pace;
 mod point;
 mod points;
-mod samples;
 mod tally;
 
+pub(crate) use benchloom_wire::{Failure, Samples};
 pub(crate) use pace::Pace;
 pub(crate) use point::{FEWEST_SAMPLES, KEY_HINT, SLO_MET, Window, verdict, wants_a_key};
 pub(crate) use points::{Points, Round, is_breakdown};
-pub(crate) use samples::Samples;
-pub(crate) use tally::{Ending, Failure, Observation, Tally, Total, arrived_together};
+pub(crate) use tally::{Ending, Observation, Tally, Total, arrived_together};

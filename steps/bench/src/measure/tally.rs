@@ -1,8 +1,8 @@
 //! The counts and latencies of a set of requests, in memory that does not grow with their number.
 
-use super::Samples;
 use crate::workload::Slo;
 use benchloom_results::{FailureCause, RequestFailure};
+use benchloom_wire::{Failure, Samples};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
@@ -16,13 +16,6 @@ const BUFFERED_SHARE: f64 = 0.85;
 /// Speculation begins after the first token. A buffer holds that one back too, however small it is.
 const BUFFERED_SHARE_FROM_THE_START: f64 = 0.4;
 const FEWEST_GAPS: u32 = 7;
-
-/// Why a request failed.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Failure {
-    pub(crate) cause: FailureCause,
-    pub(crate) message: String,
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) enum Ending {

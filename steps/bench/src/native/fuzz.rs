@@ -1,11 +1,8 @@
 //! Seeded damage to what servers and users send. Nothing may panic, and what is accepted must hold up.
 
-use super::{
-    data,
-    traffic::Random,
-    wire::{Framing, Keep, Reply},
-};
+use super::{data, traffic::Random};
 use crate::workload::{Api, Count, Length, Level, Pause, Rate, Workload};
+use benchloom_wire::{Framing, Keep, Reply};
 use rand::{Rng, seq::IndexedRandom};
 use serde_json::{Value, json};
 

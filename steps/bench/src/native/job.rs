@@ -1,16 +1,13 @@
 //! What the step asks of a generator process, and what comes back. Both travel as files.
 
-use super::{
-    stats::Timeline,
-    traffic::Salt,
-    wire::{Micros, ReadStats},
-};
+use super::{stats::Timeline, traffic::Salt};
 use crate::{
     measure::Samples,
     workload::{Api, Format, Level, Shape, Workload},
 };
 use benchloom_api::{Redactor, Secret, TextOrSecret};
 use benchloom_net::Trust;
+use benchloom_wire::{Micros, ReadStats};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;

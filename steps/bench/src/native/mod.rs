@@ -14,7 +14,6 @@ mod prepare;
 mod stats;
 mod sweep;
 mod traffic;
-mod wire;
 
 #[cfg(test)]
 mod fuzz;

@@ -4,7 +4,6 @@ use super::{
     job::{LaneJob, LaneMeasured, Measured},
     stats::Looks,
     traffic::Salt,
-    wire::{Micros, micros, seconds},
 };
 use crate::{
     measure::{self, FEWEST_SAMPLES, SLO_MET, Tally, Window},
@@ -12,6 +11,7 @@ use crate::{
 };
 use benchloom_api::StepError;
 use benchloom_results::{Flag, Point};
+use benchloom_wire::{Micros, micros, seconds};
 use jiff::SignedDuration;
 
 /// A generator that is this late at the 90th percentile, this busy, has blurred this share of its

@@ -12,9 +12,10 @@ mod shapes;
 mod sizes;
 
 pub use answers::{Check, Grade, Grader, Hook, HookEvent};
+pub use benchloom_wire::Api;
 pub(crate) use check::several_replies;
 pub use only::PointName;
-pub use parts::{Api, Data, Format, Http, Lane, Prefix, Search, Slo, TimeUnit};
+pub use parts::{Data, Format, Http, Lane, Prefix, Search, Slo, TimeUnit};
 pub use rate::{Level, Rate, Shape};
 pub use settle::{Settle, Thresholds};
 pub use sizes::{Count, Length, Pause, Spread};

@@ -34,6 +34,16 @@ impl History {
         Intake { history: self, labels, ids: HashMap::new(), added: 0, known: 0, passed_over: 0 }
     }
 
+    /// As [`Self::catch_up`], for a caller that has the record of a run that has just ended.
+    pub fn catch_up_with(&self, run: &RunRecord) -> Result<Vec<String>, StepError> {
+        if refusal(run).is_none() {
+            let mut intake = self.intake(IndexMap::new());
+            let file = intake.run_file(&run.info)?;
+            intake.record_run(Summary::of_run(run.clone()), &file)?;
+        }
+        self.catch_up()
+    }
+
     /// Takes in the project's runs that have ended or gone on since the last call.
     ///
     /// Gives a warning for each run that could not be read. Failing to write is an error.

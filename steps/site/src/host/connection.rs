@@ -40,7 +40,7 @@ impl Connection for OpenHost {
             Some(gpus) => Devices::reserve(gpus.count, self.busy_gpu_mib, cx).await?,
             None => Devices::default(),
         };
-        let port = Port::reserve()?;
+        let port = resources.listens.then(Port::reserve).transpose()?;
         let mut labels = IndexMap::new();
         if let Some(name) = sysinfo::System::host_name() {
             labels.insert("nodes".to_owned(), name);
@@ -50,7 +50,7 @@ impl Connection for OpenHost {
         }
         Ok(Allocation {
             bind_address: LOOPBACK,
-            port: port.number,
+            port: port.as_ref().map_or(0, |port| port.number),
             gpu_ids: devices.ids.clone(),
             gpu_product: devices.product.clone(),
             has_gpus: !devices.is_empty(),

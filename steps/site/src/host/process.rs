@@ -59,19 +59,21 @@ impl Process {
 
         let (log, silent) = (command.log(cx), CancellationToken::new());
         let at_end = silent.clone().drop_guard();
-        let logging = tokio::spawn(async move {
+        let logging = async move {
             log.follow(output).await;
             drop(at_end);
-        });
+        };
         let (exited, exit) = watch::channel(None);
-        tokio::spawn(async move {
+        let output_ended = silent.clone();
+        let waiting = async move {
             let status = started.wait().await.ok();
-            let _ = timeout(LAST_OUTPUT, logging).await;
+            let _ = timeout(LAST_OUTPUT, output_ended.cancelled()).await;
             let signal = status.and_then(|status| Signal::try_from(status.signal()?).ok());
             let code = status.and_then(|status| status.code());
             exited
                 .send_replace(Some(Exit { code, cause: signal.map(|signal| signal.to_string()) }));
-        });
+        };
+        tokio::spawn(async move { tokio::join!(logging, waiting) });
         Ok(Self { group: Pid::from_raw(id.cast_signed()), exit, silent })
     }
 

@@ -6,12 +6,10 @@ use super::{
     media, settings,
 };
 use crate::{
-    native::{
-        traffic::{Conversation, Prompt, Turn, fill, row_field, text_of},
-        wire::Micros,
-    },
+    native::traffic::{Conversation, Prompt, Turn, fill, row_field, text_of},
     workload::{Api, Data, Workload},
 };
+use benchloom_wire::Micros;
 use serde_json::{Value, json};
 use std::{
     cell::RefCell,

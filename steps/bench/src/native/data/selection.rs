@@ -2,13 +2,11 @@
 
 use super::files::{Files, Row, Rows};
 use crate::{
-    native::{
-        traffic::{Conversation, Prompt, Random},
-        wire::{Micros, micros},
-    },
+    native::traffic::{Conversation, Prompt, Random},
     workload::{Level, ResolvedLane, Shape, Workload},
 };
 use benchloom_api::StepError;
+use benchloom_wire::{Micros, micros};
 use indexmap::IndexMap;
 use rand::seq::SliceRandom;
 use std::collections::HashMap;

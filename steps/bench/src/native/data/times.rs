@@ -1,11 +1,9 @@
 //! When a trace's rows are sent. Tools disagree on the unit, so it is told from the file or asked for.
 
 use super::fields::{Field, Fields, same_name};
-use crate::{
-    native::wire::Micros,
-    workload::{Data, Format, TimeUnit},
-};
+use crate::workload::{Data, Format, TimeUnit};
 use benchloom_api::StepError;
+use benchloom_wire::Micros;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 use std::ops::Range;
 

@@ -6,12 +6,10 @@ use super::{
     times::{from_seconds, is_bailian},
 };
 use crate::{
-    native::{
-        traffic::{Conversation, Prompt, Random, Turn},
-        wire::{Micros, micros},
-    },
+    native::traffic::{Conversation, Prompt, Random, Turn},
     workload::Data,
 };
+use benchloom_wire::{Micros, micros};
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::{BTreeMap, HashSet};

@@ -1,13 +1,11 @@
 //! A workload's `checks` and `extract`.
 
 use crate::{
-    native::{
-        traffic::text_of,
-        wire::{Framing, Keep, Reply},
-    },
+    native::traffic::text_of,
     workload::{Api, Check, HookEvent, Workload},
 };
 use benchloom_api::InputError;
+use benchloom_wire::{Framing, Keep, Reply};
 use indexmap::IndexMap;
 use regex::Regex;
 use serde_json::Value;

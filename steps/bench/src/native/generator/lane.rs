@@ -12,12 +12,12 @@ use crate::{
     native::{
         job::{Job, LaneJob, LaneMeasured, RECORDING_FILE, REQUESTS_FILE, SAMPLES_FILE, Secrets},
         traffic::{Composer, Due, Request, Salt, Schedule, Session, text_of},
-        wire::{Exchange, Keep, Micros, Pool, Reply, micros, seconds},
     },
     workload::{Api, Grader, HookEvent},
 };
 use benchloom_api::{Object, OrFail, StepError};
 use benchloom_results::FailureCause;
+use benchloom_wire::{Exchange, Keep, Micros, Pool, Reply, micros, seconds};
 use indexmap::IndexMap;
 use mio::Waker;
 use serde_json::{Value, json};

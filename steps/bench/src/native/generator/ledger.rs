@@ -6,10 +6,10 @@ use crate::{
     native::{
         job::{LaneJob, LaneMeasured},
         stats::{Progress, Settling, Timeline},
-        wire::{Exchange, Micros, Reply, micros, millis},
     },
     workload::Api,
 };
+use benchloom_wire::{Exchange, Micros, Reply, micros, millis};
 use std::collections::VecDeque;
 
 /// The error rate is that of this many requests. Fewer count as if the rest of `FEWEST` had succeeded.

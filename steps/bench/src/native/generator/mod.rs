@@ -11,11 +11,9 @@ mod scribe;
 pub(super) use checks::{Checks, compile, first_capture};
 pub(super) use row::{Outcome, Row};
 
-use super::{
-    job::{JOB_FILE, Job, Measured, REPORT_FILE, Report, Secrets},
-    wire::{Clock, Micros, Pool, seconds},
-};
+use super::job::{JOB_FILE, Job, Measured, REPORT_FILE, Report, Secrets};
 use benchloom_api::{OrFail, Redactor, StepError, read_json, write_json};
+use benchloom_wire::{Clock, Micros, Pool, seconds};
 use jiff::{SignedDuration, Timestamp};
 use lane::{Lane, Ticket};
 use nix::{

@@ -4,11 +4,11 @@ use super::lane::Ticket;
 use crate::native::{
     job::{LaneJob, Secrets},
     traffic::Request,
-    wire::{Endpoint, Framing, Pool},
 };
 use crate::tools::server::keeps_credentials;
 use benchloom_api::{OrFail, StepError};
 use benchloom_net::{Proxy, parse_http_url};
+use benchloom_wire::{Endpoint, Framing, Pool};
 use indexmap::{IndexMap, IndexSet};
 use url::{Origin, Url};
 

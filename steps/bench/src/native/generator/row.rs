@@ -1,12 +1,9 @@
 //! The lines of `requests.jsonl` and `recording.jsonl`.
 
 use super::lane::Finished;
-use crate::native::{
-    job::LaneJob,
-    traffic::Request,
-    wire::{Micros, millis, seconds},
-};
+use crate::native::{job::LaneJob, traffic::Request};
 use benchloom_api::Redactor;
+use benchloom_wire::{Micros, millis, seconds};
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

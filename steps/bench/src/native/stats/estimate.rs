@@ -4,12 +4,9 @@ use super::{
     Timeline,
     timeline::{BINS_PER_SLICE, Bin},
 };
-use crate::{
-    measure::Total,
-    native::wire::{Micros, micros, seconds},
-    workload::Settle,
-};
+use crate::{measure::Total, workload::Settle};
 use benchloom_results::{Estimate, Latency, Metric, student_quantile};
+use benchloom_wire::{Micros, micros, seconds};
 
 const BATCHES: usize = 10;
 const FEWEST_BATCHES: usize = 5;

@@ -1,9 +1,7 @@
 //! A measured window as a fixed number of bins, which widen as it grows.
 
-use crate::{
-    measure::{Tally, Total},
-    native::wire::{Micros, seconds},
-};
+use crate::measure::{Tally, Total};
+use benchloom_wire::{Micros, seconds};
 use serde::{Deserialize, Serialize};
 
 const MAX_BINS: usize = 256;

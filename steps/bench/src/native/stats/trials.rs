@@ -6,9 +6,10 @@
 
 use super::{Looks, Progress, Settling, Timeline};
 use crate::{
-    native::{traffic::Random, wire::Micros},
+    native::traffic::Random,
     workload::Settle,
 };
+use benchloom_wire::Micros;
 use benchloom_results::{Latency, Metric, Statistic};
 use rand::Rng;
 use rand_distr::StandardNormal;

@@ -1,10 +1,8 @@
 //! The times of an open loop. They are absolute, so a late send does not delay the next.
 
 use super::Random;
-use crate::{
-    native::wire::Micros,
-    workload::{Level, Shape},
-};
+use crate::workload::{Level, Shape};
+use benchloom_wire::Micros;
 use rand::Rng;
 use rand_distr::Gamma;
 use std::time::Duration;

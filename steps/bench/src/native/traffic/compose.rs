@@ -5,13 +5,11 @@ use super::{
     text::append_words, text_of,
 };
 use crate::{
-    native::{
-        job::{LaneJob, Secrets},
-        wire::{Micros, Reply},
-    },
+    native::job::{LaneJob, Secrets},
     workload::{Api, merge},
 };
 use benchloom_api::TextOrSecret;
+use benchloom_wire::{Micros, Reply};
 use indexmap::IndexMap;
 use serde_json::{Value, json};
 

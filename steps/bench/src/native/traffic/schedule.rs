@@ -2,12 +2,10 @@
 
 use super::{Random, Session, arrivals::Arrivals, source::Source};
 use crate::{
-    native::{
-        job::{LaneJob, Portion, Shard},
-        wire::{Micros, micros},
-    },
+    native::job::{LaneJob, Portion, Shard},
     workload::Shape,
 };
+use benchloom_wire::{Micros, micros};
 use std::{collections::BTreeMap, io};
 
 /// The streams of a closed loop open at least this far apart, which one thread can keep to.

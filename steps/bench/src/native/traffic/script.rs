@@ -1,7 +1,7 @@
 //! The one form that every kind of data is turned into.
 
-use crate::native::wire::Micros;
 use benchloom_api::Object;
+use benchloom_wire::Micros;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::VecDeque;

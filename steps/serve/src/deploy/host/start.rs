@@ -108,7 +108,7 @@ impl<'a> Starter<'a> {
         role: &'static str,
         gpus: u32,
     ) -> Result<(Allocation, Listener), StepError> {
-        let ports = Resources::default();
+        let ports = Resources::port();
         let main = self.site.allocate(&ports, self.cx).await?;
         let side = self.site.allocate(&ports, self.cx).await?;
         let host = main.bind_address.to_owned();

@@ -14,21 +14,21 @@ use url::{Host, Url};
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A server whose name has been looked up.
-pub(crate) struct Endpoint {
+pub struct Endpoint {
     /// The load is spread over these. They are the proxy's, if there is one.
     pub(super) addresses: Vec<SocketAddr>,
     /// What asks the proxy for a tunnel, before TLS begins.
     pub(super) tunnel_request: Option<Arc<str>>,
     pub(super) tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
     /// Plain HTTP needs no tunnel: each request is addressed to this proxy.
-    pub(crate) forwarding_proxy: Option<Proxy>,
+    pub forwarding_proxy: Option<Proxy>,
     /// What a reader of the result should know about the way there.
-    pub(crate) notes: Vec<String>,
+    pub notes: Vec<String>,
 }
 
 impl Endpoint {
     /// `identity_pem` holds the client's certificate and key, or is empty.
-    pub(crate) fn resolve(url: &Url, trust: &Trust, identity_pem: &str) -> Result<Self, StepError> {
+    pub fn resolve(url: &Url, trust: &Trust, identity_pem: &str) -> Result<Self, StepError> {
         let proxy = Proxy::for_server(url);
         let next_hop = proxy.as_ref().map_or(url, |proxy| &proxy.url);
         let hop_name = next_hop.authority();

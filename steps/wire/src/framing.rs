@@ -27,32 +27,32 @@ enum State {
 
 /// Splits one response into its head and the pieces of its body, without copying the body.
 #[derive(Default)]
-pub(crate) struct Framing {
+pub struct Framing {
     state: State,
     head: Vec<u8>,
     bodiless: bool,
     /// 0 until the head is whole.
-    pub(crate) status: u16,
-    pub(crate) keeps_alive: bool,
+    pub status: u16,
+    pub keeps_alive: bool,
 }
 
 impl Framing {
     /// The response to a HEAD request is `bodiless`.
-    pub(crate) fn new(bodiless: bool) -> Self {
+    pub fn new(bodiless: bool) -> Self {
         Self { bodiless, ..Self::default() }
     }
 
-    pub(crate) fn is_done(&self) -> bool {
+    pub fn is_done(&self) -> bool {
         self.state == State::Done
     }
 
     /// Whether a closed connection is this response's proper end.
-    pub(crate) fn ends_at_close(&self) -> bool {
+    pub fn ends_at_close(&self) -> bool {
         self.state == State::UntilClose
     }
 
     /// By their names in lower case.
-    pub(crate) fn headers(&self) -> IndexMap<String, String> {
+    pub fn headers(&self) -> IndexMap<String, String> {
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut response = httparse::Response::new(&mut headers);
         let whole = response.parse(&self.head).is_ok_and(|parsed| parsed.is_complete());
@@ -64,15 +64,12 @@ impl Framing {
             .collect()
     }
 
-    pub(crate) fn header(&self, name: &str) -> Option<String> {
+    pub fn header(&self, name: &str) -> Option<String> {
         self.headers().swap_remove(&name.to_lowercase())
     }
 
     /// Consumes `input` up to the end of the next piece of the body, which it returns.
-    pub(crate) fn next_piece<'a>(
-        &mut self,
-        input: &mut &'a [u8],
-    ) -> Result<Option<&'a [u8]>, String> {
+    pub fn next_piece<'a>(&mut self, input: &mut &'a [u8]) -> Result<Option<&'a [u8]>, String> {
         while let Some((&byte, rest)) = input.split_first() {
             self.state = match self.state {
                 State::Done => {

@@ -4,7 +4,7 @@ use super::{
     Clock, Framing, Micros, Reply, millis,
     socket::{Inbox, Socket},
 };
-use crate::measure::Samples;
+use crate::Samples;
 use serde::{Deserialize, Serialize};
 use std::io::{self, ErrorKind};
 
@@ -12,37 +12,37 @@ use std::io::{self, ErrorKind};
 const BLUR: Micros = 2_000;
 
 /// One request and what has come of it.
-pub(crate) struct Exchange<T> {
-    pub(crate) ticket: T,
+pub struct Exchange<T> {
+    pub ticket: T,
     /// The pool's number for its server.
-    pub(crate) endpoint: usize,
-    pub(crate) request: Vec<u8>,
-    pub(crate) framing: Framing,
-    pub(crate) reply: Reply,
+    pub endpoint: usize,
+    pub request: Vec<u8>,
+    pub framing: Framing,
+    pub reply: Reply,
     /// When it has failed by taking too long.
-    pub(crate) deadline: Micros,
+    pub deadline: Micros,
     /// Just before its first byte was written. Until then, when it was handed over.
-    pub(crate) sent_at: Micros,
+    pub sent_at: Micros,
     /// How many redirects led here. Its time still runs from the first send.
-    pub(crate) redirects: u8,
+    pub redirects: u8,
     /// When its last bytes came, or it ended without any.
-    pub(crate) ended_at: Micros,
-    pub(crate) received_bytes: u64,
+    pub ended_at: Micros,
+    pub received_bytes: u64,
     /// The generator gave up waiting for it.
-    pub(crate) cut_off: bool,
+    pub cut_off: bool,
 }
 
 /// How promptly replies were read.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct ReadStats {
+pub struct ReadStats {
     /// From the kernel's stamp to the read.
-    pub(crate) read_lag: Samples,
-    pub(crate) chunks: u64,
+    pub read_lag: Samples,
+    pub chunks: u64,
     /// Were read late and together with the next, whose time they got.
-    pub(crate) blurred_chunks: u64,
-    pub(crate) unstamped_reads: u64,
+    pub blurred_chunks: u64,
+    pub unstamped_reads: u64,
     /// Were sent again, since the server had closed a kept connection.
-    pub(crate) resent: u64,
+    pub resent: u64,
 }
 
 /// What becomes of a connection after it was served.
@@ -155,7 +155,7 @@ impl<T> Connection<T> {
 
 impl<T> Exchange<T> {
     /// A request that is handed over at `now`.
-    pub(crate) fn new(ticket: T, request: Vec<u8>, reply: Reply, now: Micros) -> Self {
+    pub fn new(ticket: T, request: Vec<u8>, reply: Reply, now: Micros) -> Self {
         Self {
             ticket,
             endpoint: 0,
@@ -201,7 +201,7 @@ impl<T> Exchange<T> {
 }
 
 impl ReadStats {
-    pub(crate) fn merge(&mut self, other: &Self) {
+    pub fn merge(&mut self, other: &Self) {
         self.read_lag.merge(&other.read_lag);
         self.chunks += other.chunks;
         self.blurred_chunks += other.blurred_chunks;

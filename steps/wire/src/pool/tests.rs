@@ -1,8 +1,5 @@
 use super::*;
-use crate::{
-    native::wire::{Keep, Reply},
-    workload::Api,
-};
+use crate::{Api, Keep, Reply};
 use std::{
     io::{Read, Write},
     net::{SocketAddr, TcpListener},

@@ -10,7 +10,7 @@ const BUCKETS: usize = 1 << BUCKET_BITS;
 
 /// A set of latencies in milliseconds. Merging two gives what one set of all their samples would have.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Samples {
+pub struct Samples {
     exact: Vec<f64>,
     /// Counts for each doubling of microseconds; one without samples is empty.
     octaves: Vec<Vec<u64>>,
@@ -22,7 +22,7 @@ pub(crate) struct Samples {
 }
 
 impl Samples {
-    pub(crate) fn add(&mut self, sample: f64) {
+    pub fn add(&mut self, sample: f64) {
         if !sample.is_finite() {
             return;
         }
@@ -68,7 +68,7 @@ impl Samples {
         octave
     }
 
-    pub(crate) fn merge(&mut self, other: &Self) {
+    pub fn merge(&mut self, other: &Self) {
         if other.count == 0 {
             return;
         }
@@ -90,7 +90,7 @@ impl Samples {
         }
     }
 
-    pub(crate) fn distribution(&self) -> Option<Distribution> {
+    pub fn distribution(&self) -> Option<Distribution> {
         if self.octaves.is_empty() {
             return Distribution::from_millis(self.exact.iter().copied());
         }

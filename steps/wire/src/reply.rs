@@ -7,7 +7,7 @@ use super::{
     pattern::EventPattern,
     streamed::Streamed,
 };
-use crate::{measure::Failure, workload::Api};
+use crate::Api;
 use benchloom_results::FailureCause;
 use memchr::memchr;
 use serde_json::Value;
@@ -16,6 +16,13 @@ use std::mem::take;
 const MAX_EVENT_BYTES: usize = 16 << 20;
 const MAX_KEPT_BYTES: usize = 64 << 20;
 const MAX_ERROR_BYTES: usize = 400;
+/// Why a request failed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub cause: FailureCause,
+    pub message: String,
+}
+
 /// Special tokens, such as the end of the text, are counted and never sent.
 const UNSENT_TOKENS: u64 = 16;
 /// The finish reasons with which a server says that it gave up.
@@ -31,9 +38,9 @@ const FAILED_ENDINGS: [&str; 7] = [
 
 /// Which parts of a reply are needed beyond its times and counts.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Keep {
-    pub(crate) text: bool,
-    pub(crate) body: bool,
+pub struct Keep {
+    pub text: bool,
+    pub body: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -55,7 +62,7 @@ enum EventKind {
 
 /// One reply.
 #[derive(Default)]
-pub(crate) struct Reply {
+pub struct Reply {
     api: Api,
     keep: Keep,
     form: Form,
@@ -71,9 +78,9 @@ pub(crate) struct Reply {
     body: Vec<u8>,
     /// The answer as JSON spells it, without quotes.
     text: Vec<u8>,
-    pub(crate) first_token_at: Option<Micros>,
-    pub(crate) first_answer_at: Option<Micros>,
-    pub(crate) last_token_at: Micros,
+    pub first_token_at: Option<Micros>,
+    pub first_answer_at: Option<Micros>,
+    pub last_token_at: Micros,
     last_blank_at: Micros,
     blank_chunks: u64,
     /// By the server's running count, if it keeps one.
@@ -85,23 +92,23 @@ pub(crate) struct Reply {
     has_closing_usage: bool,
     reasoning_tokens: Option<u64>,
     /// Between token chunks, in microseconds.
-    pub(crate) gaps: Vec<u32>,
+    pub gaps: Vec<u32>,
     /// When `[DONE]` came.
-    pub(crate) done_at: Option<Micros>,
-    pub(crate) prompt_tokens: Option<u64>,
-    pub(crate) output_tokens: Option<u64>,
-    pub(crate) cached_tokens: Option<u64>,
-    pub(crate) finish_reason: Option<String>,
-    pub(crate) error: Option<Failure>,
+    pub done_at: Option<Micros>,
+    pub prompt_tokens: Option<u64>,
+    pub output_tokens: Option<u64>,
+    pub cached_tokens: Option<u64>,
+    pub finish_reason: Option<String>,
+    pub error: Option<Failure>,
 }
 
 impl Reply {
-    pub(crate) fn new(api: Api, keep: Keep) -> Self {
+    pub fn new(api: Api, keep: Keep) -> Self {
         Self { api, keep, ..Self::default() }
     }
 
     /// Takes a piece of the body of a response with this status.
-    pub(crate) fn feed(&mut self, piece: &[u8], status: u16, at: Micros) {
+    pub fn feed(&mut self, piece: &[u8], status: u16, at: Micros) {
         if self.form == Form::Unknown {
             self.form = match piece.trim_ascii_start().first() {
                 _ if self.api == Api::Http || status >= 300 => Form::Whole,
@@ -288,33 +295,33 @@ impl Reply {
     }
 
     /// Whether a stream has said all that there is to say, though its response may still be open.
-    pub(crate) fn is_complete(&self) -> bool {
+    pub fn is_complete(&self) -> bool {
         self.done_at.is_some() || self.has_closing_usage
     }
 
     /// Marks the reply as failed for what it holds.
-    pub(crate) fn fail(&mut self, why: &str) {
+    pub fn fail(&mut self, why: &str) {
         self.fail_as(FailureCause::Reply, why);
     }
 
     /// The first failure stands.
-    pub(crate) fn fail_as(&mut self, cause: FailureCause, why: &str) {
+    pub fn fail_as(&mut self, cause: FailureCause, why: &str) {
         self.error.get_or_insert_with(|| Failure { cause, message: why.trim().to_owned() });
     }
 
-    pub(crate) fn time_out(&mut self) {
+    pub fn time_out(&mut self) {
         self.fail_as(FailureCause::Timeout, "the request passed its `timeout`");
     }
 
     /// Replaces any failure that was found in the body.
-    pub(crate) fn fail_by_status(&mut self, status: u16) {
+    pub fn fail_by_status(&mut self, status: u16) {
         let said = error_text(&self.body);
         let message = format!("HTTP {status}{}{said}", if said.is_empty() { "" } else { ": " });
         self.error = Some(Failure { cause: FailureCause::Status, message });
     }
 
     /// Judges a body that has come to its proper end.
-    pub(crate) fn end(&mut self, at: Micros) {
+    pub fn end(&mut self, at: Micros) {
         if self.api == Api::Http {
             return;
         }
@@ -361,18 +368,18 @@ impl Reply {
     }
 
     /// How many chunks held tokens.
-    pub(crate) fn chunks(&self) -> u64 {
+    pub fn chunks(&self) -> u64 {
         self.first_token_at.map_or(0, |_| self.gaps.len() as u64 + 1)
     }
 
     /// The server's count of output tokens, or else one for each chunk.
-    pub(crate) fn tokens(&self) -> Option<u64> {
+    pub fn tokens(&self) -> Option<u64> {
         let counted = self.output_tokens.filter(|tokens| *tokens > 0);
         counted.or(self.first_token_at.map(|_| self.chunks()))
     }
 
     /// Reasoning that the server counted, and of which it sent nothing or only a summary.
-    pub(crate) fn hidden_tokens(&self) -> u64 {
+    pub fn hidden_tokens(&self) -> u64 {
         let all = self.output_tokens.unwrap_or(0);
         let reasoning = self.reasoning_tokens.unwrap_or(0).min(all);
         let was_sent = if self.reasoning.chunks > 0 {
@@ -386,7 +393,7 @@ impl Reply {
         if was_sent { 0 } else { reasoning }
     }
 
-    pub(crate) fn streamed_tokens(&self) -> u64 {
+    pub fn streamed_tokens(&self) -> u64 {
         self.tokens().unwrap_or(0).saturating_sub(self.hidden_tokens())
     }
 
@@ -400,7 +407,7 @@ impl Reply {
 
     /// Whether the server counted more tokens than its chunks could hold, and did not say where the
     /// rest were.
-    pub(crate) fn has_untimed_tokens(&self) -> bool {
+    pub fn has_untimed_tokens(&self) -> bool {
         let room = self.timed_text().0.most_tokens() + self.blank_chunks + UNSENT_TOKENS;
         self.first_token_at.is_some()
             && self.first_chunk_tokens == 0
@@ -408,7 +415,7 @@ impl Reply {
     }
 
     /// The time per token after the first chunk, in microseconds.
-    pub(crate) fn time_per_token(&self) -> Option<f64> {
+    pub fn time_per_token(&self) -> Option<f64> {
         let (text, first_at) = self.timed_text();
         let first_at = first_at.filter(|_| !self.has_untimed_tokens())?;
         // Tokens without a chunk of their own may have been blank ones at the end.
@@ -434,7 +441,7 @@ impl Reply {
     }
 
     /// The answer, or for plain HTTP the body.
-    pub(crate) fn plain_text(&self) -> String {
+    pub fn plain_text(&self) -> String {
         if self.api == Api::Http {
             return String::from_utf8_lossy(&self.body).into_owned();
         }
@@ -443,7 +450,7 @@ impl Reply {
     }
 
     /// The value at a JSON pointer, in the last event that has one.
-    pub(crate) fn json_at(&self, pointer: &str) -> Option<Value> {
+    pub fn json_at(&self, pointer: &str) -> Option<Value> {
         let events = self.body.rsplit(|byte| self.form == Form::Events && *byte == b'\n');
         let mut parsed = events.filter_map(|event| serde_json::from_slice::<Value>(event).ok());
         parsed.find_map(|mut event| {

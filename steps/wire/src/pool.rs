@@ -58,7 +58,7 @@ impl Server {
     }
 }
 
-pub(crate) struct Pool<T> {
+pub struct Pool<T> {
     poll: Poll,
     events: Option<Events>,
     servers: Vec<Server>,
@@ -69,13 +69,13 @@ pub(crate) struct Pool<T> {
     last_events: usize,
     nap: Micros,
     /// Exchanges that are over, for the caller to take.
-    pub(crate) ended: Vec<Exchange<T>>,
-    pub(crate) stats: ReadStats,
+    pub ended: Vec<Exchange<T>>,
+    pub stats: ReadStats,
 }
 
 impl<T> Pool<T> {
     /// The waker interrupts [`Self::wait`].
-    pub(crate) fn new() -> io::Result<(Self, Waker)> {
+    pub fn new() -> io::Result<(Self, Waker)> {
         let poll = Poll::new()?;
         let waker = Waker::new(poll.registry(), WAKER)?;
         let pool = Self {
@@ -94,14 +94,14 @@ impl<T> Pool<T> {
     }
 
     /// Gives the number by which exchanges name it.
-    pub(crate) fn add_endpoint(&mut self, endpoint: Endpoint) -> usize {
+    pub fn add_endpoint(&mut self, endpoint: Endpoint) -> usize {
         let addresses = vec![AddressUse::default(); endpoint.addresses.len()];
         self.servers.push(Server { endpoint, addresses, last_chosen: 0 });
         self.servers.len() - 1
     }
 
     /// Opens connections and finishes their handshakes, so that no request waits for one.
-    pub(crate) fn connect(&mut self, endpoint: usize, count: usize) -> io::Result<()> {
+    pub fn connect(&mut self, endpoint: usize, count: usize) -> io::Result<()> {
         let addresses = self.servers[endpoint].addresses.len();
         let mut unopened = (0..count.next_multiple_of(addresses)).peekable();
         let mut opening = Vec::new();
@@ -133,7 +133,7 @@ impl<T> Pool<T> {
         Ok(())
     }
 
-    pub(crate) fn send(&mut self, exchange: Exchange<T>, clock: &Clock) {
+    pub fn send(&mut self, exchange: Exchange<T>, clock: &Clock) {
         let endpoint = exchange.endpoint;
         let destination =
             Destination { endpoint, address: self.servers[endpoint].choose_address() };
@@ -164,7 +164,7 @@ impl<T> Pool<T> {
     }
 
     /// Serves connections once, and waits for them until the time `until` at most.
-    pub(crate) fn wait(&mut self, until: Micros, clock: &Clock) -> io::Result<()> {
+    pub fn wait(&mut self, until: Micros, clock: &Clock) -> io::Result<()> {
         let lingering =
             self.lingering.iter().filter_map(|key| self.connections[*key].lingers_until);
         let left = lingering.fold(until, Micros::min).saturating_sub(clock.now());
@@ -193,7 +193,7 @@ impl<T> Pool<T> {
     }
 
     /// Ends what has run past its deadline, and cuts off what `is_given_up` names.
-    pub(crate) fn expire(&mut self, now: Micros, is_given_up: impl Fn(&Exchange<T>) -> bool) {
+    pub fn expire(&mut self, now: Micros, is_given_up: impl Fn(&Exchange<T>) -> bool) {
         let is_due = |exchange: &Exchange<T>| {
             let has_gone_quiet = exchange.reply.finish_reason.is_some()
                 && now > exchange.ended_at + LAST_EVENT_TIMEOUT;
@@ -208,7 +208,7 @@ impl<T> Pool<T> {
         }
     }
 
-    pub(crate) fn in_flight(&self) -> impl Iterator<Item = &Exchange<T>> {
+    pub fn in_flight(&self) -> impl Iterator<Item = &Exchange<T>> {
         self.connections.iter().filter_map(|(_, connection)| connection.exchange.as_ref())
     }
 

@@ -4,32 +4,32 @@ use jiff::{SignedDuration, Timestamp};
 use std::time::{Duration, Instant};
 
 /// Microseconds since a point began, or a span of them.
-pub(crate) type Micros = u64;
+pub type Micros = u64;
 
 /// Two readings further apart than this were interrupted, and say little about the wall clock.
 const UNINTERRUPTED: Micros = 5;
 
-pub(crate) fn micros(duration: Duration) -> Micros {
+pub fn micros(duration: Duration) -> Micros {
     duration.as_micros() as Micros
 }
 
-pub(crate) fn millis(span: Micros) -> f64 {
+pub fn millis(span: Micros) -> f64 {
     span as f64 / 1e3
 }
 
-pub(crate) fn seconds(span: Micros) -> f64 {
+pub fn seconds(span: Micros) -> f64 {
     span as f64 / 1e6
 }
 
 /// Monotonic, so that a step of the wall clock is no latency.
-pub(crate) struct Clock {
+pub struct Clock {
     origin: Instant,
     /// The wall clock's reading at `origin`. The kernel stamps packets by the wall clock.
     origin_unix_us: i64,
 }
 
 impl Clock {
-    pub(crate) fn start() -> Self {
+    pub fn start() -> Self {
         let mut clock =
             Self { origin: Instant::now(), origin_unix_us: Timestamp::now().as_microsecond() };
         clock.follow_wall_clock();
@@ -37,7 +37,7 @@ impl Clock {
     }
 
     /// A clock that reads zero at `start`, a moment that has just passed.
-    pub(crate) fn started_since(start: Timestamp) -> Self {
+    pub fn started_since(start: Timestamp) -> Self {
         let since = Timestamp::now().duration_since(start).try_into().unwrap_or_default();
         let mut clock = Self::start();
         clock.origin = clock.origin.checked_sub(since).unwrap_or(clock.origin);
@@ -45,16 +45,16 @@ impl Clock {
         clock
     }
 
-    pub(crate) fn now(&self) -> Micros {
+    pub fn now(&self) -> Micros {
         micros(self.origin.elapsed())
     }
 
-    pub(crate) fn started_at(&self) -> Timestamp {
+    pub fn started_at(&self) -> Timestamp {
         Timestamp::UNIX_EPOCH + SignedDuration::from_micros(self.origin_unix_us)
     }
 
     /// Takes up any step that the wall clock has made.
-    pub(crate) fn follow_wall_clock(&mut self) {
+    pub fn follow_wall_clock(&mut self) {
         for _ in 0..8 {
             let (before, wall, after) = (self.now(), Timestamp::now(), self.now());
             if after - before <= UNINTERRUPTED {
@@ -65,12 +65,7 @@ impl Clock {
     }
 
     /// When a packet arrived: by its stamp if that lies between `earliest` and `now`.
-    pub(crate) fn arrival(
-        &self,
-        stamp_unix_us: Option<i64>,
-        earliest: Micros,
-        now: Micros,
-    ) -> Micros {
+    pub fn arrival(&self, stamp_unix_us: Option<i64>, earliest: Micros, now: Micros) -> Micros {
         let stamped =
             stamp_unix_us.and_then(|stamp| Micros::try_from(stamp - self.origin_unix_us).ok());
         stamped.filter(|at| at + UNINTERRUPTED >= earliest).unwrap_or(now).min(now).max(earliest)
