@@ -70,7 +70,7 @@ failures:
     hint: Install the server, or set serve.program to its path.
   MODEL:
     pattern: 'cannot read model\.path|does not serve \S+; it serves|RepositoryNotFoundError|is not a valid model identifier'
-    hint: The model was not found. Check model.id, model.path and model.name, and give HF_TOKEN for a private one.
+    hint: The model was not found. Check model.path for a file, model.name for a running server, or model.id and HF_TOKEN for the hub.
   UNSCHEDULABLE:
     pattern: 'pod \S+ can never be scheduled'
     hint: No node can take the pod. Compare its GPUs, memory and node selector with the cluster's nodes.

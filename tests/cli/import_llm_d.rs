@@ -51,6 +51,8 @@ layouts:
   runtime.deployment_profile: [pd-d.x2-p.tp1-d.tp4-p.x8, simple-tp4-x1]
 burnt: { extends: [release], burnin.enabled: true }
 on-efa: { extends: [layouts], deployments.pd.efa.enabled: true }
+bigs: { runtime.model_name: [org/a, org/b] }
+unqueued: { runtime.kueue.enabled: false, runtime.kueue.queue_name: other }
 traced: { runtime.benchmark_key: short, runtime.deployment_profile: odd }",
     ),
 ];
@@ -114,4 +116,15 @@ fn what_would_measure_something_else_cannot_be_run_and_stops_nothing_else() {
     engine(&["plan", "layouts", "cluster_east"]).exits(2).says("site.context");
     let checked = engine(&["validate", "--json"]).exits(0).json();
     assert_eq!(checked["refused"], json!(["burnt", "on-efa", "traced"]));
+}
+
+#[test]
+fn a_list_is_never_dropped_and_a_queue_that_is_off_stays_off() {
+    let project = imported();
+    project
+        .engine(&["-C", "new", "plan", "release", "bigs"])
+        .exits(2)
+        .says("give the list to `-m`");
+    let config = project.engine(&["-C", "new", "config", "release", "unqueued", "--json"]);
+    assert_eq!(config.exits(0).json()["site"]["queue"], Value::Null);
 }

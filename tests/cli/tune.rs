@@ -19,6 +19,7 @@ fn outcomes(answer: &Value) -> Vec<&str> {
 #[test]
 fn the_best_settings_are_found_measured_again_and_written_as_a_preset() {
     let project = scripted(SERVER);
+    engine(&project, &format!("{TUNE} -o pipelines")).exits(2).says("give --out a file");
     let line = format!("{TUNE} --trials 20 --id s --json -o presets.d/tuned.yaml");
     let answer = engine(&project, &line).exits(0).json();
     let best = &answer["best"];

@@ -1,6 +1,6 @@
 //! What the commands say to a person.
 
-use crate::support::Project;
+use crate::{searching::engine, support::Project};
 
 const SIMULATED: [&str; 5] = ["benchmark", "cpu", "sim", "sim-small", "smoke"];
 
@@ -61,7 +61,15 @@ fn a_model_or_workload_that_an_axis_would_replace_is_refused() {
     project.engine(&["plan", "main", "sim-large"]).exits(2).says("-m model=sim-large");
     project.engine(&["plan", "main", "profile1"]).exits(2).says("-m workload=profile1");
     project.engine(&["plan", "main", "-m", "model=sim-large"]).exits(0).says("sim-large");
-    project.engine(&["plan", "main", "sim-small"]).exits(0);
+    for allowed in ["sim-small", "smoke --cell my-chat", "sim-large --set model.id=sim-large"] {
+        engine(&project, &format!("plan main {allowed}")).exits(0);
+    }
+    engine(&project, "plan benchmark sim sim-small smoke -m model.id=a,b").exits(0);
+    project
+        .write("pipelines/ids.yaml", "extends: benchmark\nmatrix: { jobs: { model.id: [a, b] } }");
+    engine(&project, "plan ids sim sim-large smoke").exits(2).says("-m model.id=sim-large");
+    engine(&project, "plan ids sim sim-large smoke -m model.id=sim-large").exits(0);
+    engine(&project, "plan nightly sim-large").exits(2).says("with --job");
 }
 
 #[test]
@@ -89,4 +97,28 @@ fn a_lone_cell_is_called_by_its_model_and_workload_and_a_mismatch_is_no_regressi
     let other = ["run", "benchmark", "cpu", "sim", "sim-large", "smoke", "--id", "other"];
     project.engine(&other).exits(0);
     project.engine(&["compare", "first", "other"]).exits(3).says("sim-large/smoke: model was");
+    engine(&project, "compare first other --allow-missing").exits(4);
+}
+
+#[test]
+fn a_slip_that_would_turn_a_gate_off_or_measure_something_else_is_refused() {
+    let project = Project::new();
+    project.write("presets.d/slip.yaml", "regresion.baseline: last_good");
+    project.write("presets.d/tuned.yaml", "model.id: my-finetune\nmodels: [a]");
+    for (more, complaint) in [
+        ("--set slo.ttft_ms=5", "unknown key `ttft_ms`"),
+        ("--set regression=last_good", "such as `regression.baseline`"),
+        ("--set regression.base=last_good", "unknown key `base`"),
+        ("slip", "did you mean `regression`?"),
+        ("sim-large", "-m model=sim-small,sim-large"),
+        ("-m workload.rate=closed:1,4", "write `closed:4`"),
+        ("--set workload.max_tokens=5", "called `output_tokens`"),
+        ("--set serve.max_batch_size=1,4", "write `-m`"),
+    ] {
+        engine(&project, &format!("plan {} {more}", SIMULATED.join(" "))).exits(2).says(complaint);
+    }
+    for more in ["tuned", "--set slo.enabled=false", "-m workload.rate=closed:1,closed:4"] {
+        engine(&project, &format!("plan {} {more}", SIMULATED.join(" "))).exits(0);
+    }
+    engine(&project, "plan sim smoke").exits(2).says("is a preset, not a pipeline");
 }

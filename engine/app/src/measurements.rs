@@ -74,7 +74,10 @@ impl Workspace {
         let dir = |side: &Summary| side.run.as_ref().map(|run| run.info.dir.clone());
         if dir(&base).is_some() && dir(&base) == dir(new) {
             let message = format!("BASE and NEW are both the run {}", new.name);
-            return Err(Error::refused(message, "NEW is the latest run, unless you name one"));
+            return Err(Error::refused(
+                message,
+                "NEW is the latest run, unless you name one; to judge a setting, give each value its own run",
+            ));
         }
         Ok(Baseline::named(&base, new, &history)?)
     }

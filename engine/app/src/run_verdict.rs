@@ -25,9 +25,9 @@ impl RunVerdict {
             return Some(Self::Answered);
         }
         let run = RunRecord::read(&header.info.dir).ok()?;
-        let of_gate = |Gate { report, .. }| match report.outcome {
+        let of_gate = |gate: Gate| match gate.report.outcome {
             GateOutcome::Passed => Self::Passed,
-            GateOutcome::Inconclusive if report.standing == Some(Standing::First) => Self::First,
+            GateOutcome::Inconclusive if gate.standing() == Some(Standing::First) => Self::First,
             GateOutcome::Inconclusive => Self::Inconclusive,
             GateOutcome::Failed => Self::GateFailed,
         };

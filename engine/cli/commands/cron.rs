@@ -135,7 +135,7 @@ async fn serve(session: &Session) -> Outcome {
     }
     files.reload(session, &mut runs);
     if files.schedules.is_empty() {
-        say(NO_SCHEDULE);
+        say(format_args!("{NO_SCHEDULE} Waiting for one; Ctrl-C stops this."));
     }
     announce(&files.schedules, &[], &mut runs);
     while !stop.requested.is_cancelled() {

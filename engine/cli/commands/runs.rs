@@ -33,7 +33,9 @@ pub(crate) async fn run(args: Args, session: &Session) -> Outcome {
             runs.iter().map(|run| listing_json(run, RunVerdict::read(run))),
         ))?;
     } else if runs.is_empty() && submitted == 0 {
-        say("There are no runs yet; try `engine run quickstart`.");
+        say(
+            "There are no runs yet in this folder. Try `engine run quickstart`, or name a project with `-C DIR`.",
+        );
     } else {
         session.print(columns(
             ["RUN", "STATE", "VERDICT", "STARTED", "TIME", "PIPELINE"],

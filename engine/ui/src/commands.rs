@@ -49,7 +49,7 @@ impl Command {
                 None => words.push(flag),
             }
         }
-        Vec::from_iter(words.into_iter().map(benchloom_report::shell_word)).join(" ")
+        Vec::from_iter(words.into_iter().map(benchloom_history::shell_word)).join(" ")
     }
 
     /// Names come after `--`, so that none of them can pass for a flag.

@@ -86,7 +86,8 @@ pub fn is_credential(name: &str, text: &str) -> bool {
     {
         return holds_credential("", &json);
     }
-    Url::parse(text).is_ok_and(|url| url.password().is_some_and(is_literal) || is_signed(&url))
+    let has_password = |url: Url| url.password().is_some_and(is_literal);
+    Url::parse(text).is_ok_and(has_password)
         || text.contains("PRIVATE KEY-----")
         || text
             .split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c))
@@ -94,11 +95,9 @@ pub fn is_credential(name: &str, text: &str) -> bool {
 }
 
 /// Such as a presigned address of S3, Google Cloud Storage or Azure.
-fn is_signed(url: &Url) -> bool {
-    url.query_pairs().any(|(name, value)| {
-        words(&name).last().is_some_and(|last| last == "signature" || last == "sig")
-            && is_literal(&value)
-    })
+pub fn is_signed_address(text: &str) -> bool {
+    let is_signature = |name: &str| name == "sig" || words(name).ends_with(&["signature".into()]);
+    Url::parse(text).is_ok_and(|url| url.query_pairs().any(|(name, _)| is_signature(&name)))
 }
 
 fn holds_credential(name: &str, value: &Value) -> bool {

@@ -21,7 +21,7 @@ mod text;
 mod trials;
 
 pub use context::{Context, ContextParts, Observer, Progress, StepInfo, Stop};
-pub use credentials::{MASK, is_credential, mask_credentials};
+pub use credentials::{MASK, is_credential, is_signed_address, mask_credentials};
 pub use digest::{content_digest, text_digest};
 pub use duration::HumanDuration;
 pub use error::{InputError, OrFail, StepError};

@@ -53,3 +53,15 @@ pub(super) fn require_same_server(then: &str, now: &str) -> Result<(), StepError
     Err(StepError::new(format!("the run used {then}, but its context leads to {now}"))
         .hint("set KUBECONFIG as it was for the run, then run `engine resume` or `engine clean`"))
 }
+
+#[test]
+fn a_stored_pin_opens_with_and_without_its_server() {
+    let read = |text| serde_json::from_str::<Pin>(text).unwrap();
+    let first = read(r#"{ "version": 1, "context": "hera", "namespace": "bench" }"#);
+    assert!(first.namespace == "bench" && first.require_server("https://a").is_ok());
+    let later =
+        read(r#"{ "version": 1, "context": null, "namespace": "b", "server": "https://a" }"#);
+    assert!(
+        later.require_server("https://a").is_ok() && later.require_server("https://b").is_err()
+    );
+}

@@ -127,7 +127,12 @@ pub(crate) fn bisect_command(
         let is_new = |key: &str| !old.sets.iter().any(|set| split(set).0 == key);
         let added = new.sets.iter().map(|set| split(set));
         let added = added.filter(|(key, _)| is_new(key) && !key.starts_with("regression."));
-        changed.extend(added.map(|(key, value)| (key, ["GOOD", value])));
+        // The old run may have had the same setting under another spelling.
+        let before = |key: &str| {
+            let mut gone = differences.iter().filter(|it| it.new.is_none());
+            gone.find(|it| it.name.rsplit('.').next() == key.rsplit('.').next())?.old.as_deref()
+        };
+        changed.extend(added.map(|(key, value)| (key, [before(key).unwrap_or("GOOD"), value])));
     }
     let image = changed.iter().find(|(key, _)| *key == CHOSEN_BY[0].1);
     let (key, [good, bad]) = image.or(changed.first()).copied().unwrap_or(("KEY", ["GOOD", "BAD"]));
@@ -143,13 +148,17 @@ fn split(argument: &str) -> (&str, &str) {
 }
 
 fn join(words: &[String]) -> String {
+    Vec::from_iter(words.iter().map(|word| shell_word(word))).join(" ")
+}
+
+/// Safe to paste into a shell.
+pub fn shell_word(word: &str) -> String {
     // shlex also quotes `=` and `,`, which are safe in an argument.
     let is_safe = |it: char| it.is_ascii_alphanumeric() || "-_.,=:/@+".contains(it);
-    let quoted = words.iter().map(|word| match !word.is_empty() && word.chars().all(is_safe) {
-        true => word.into(),
-        false => shlex::try_quote(word).unwrap_or_default(),
-    });
-    Vec::from_iter(quoted).join(" ")
+    match !word.is_empty() && word.chars().all(is_safe) {
+        true => word.to_owned(),
+        false => shlex::try_quote(word).unwrap_or_default().into_owned(),
+    }
 }
 
 #[test]

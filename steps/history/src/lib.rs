@@ -26,7 +26,7 @@ mod workload;
 
 pub use benchloom_results::Series;
 pub use cell::{Cell, planned_names};
-pub use command::RunCommand;
+pub use command::{RunCommand, shell_word};
 pub use failures::Failure;
 pub use gate::{Difference, Gate, GateOutcome, GateReport};
 pub use result_file::{parse_result, read_result};

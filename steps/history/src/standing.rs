@@ -95,8 +95,7 @@ impl<'a> Standings<'a> {
 
     pub(crate) fn of_run(&self) -> Option<Standing> {
         let verdicts = self.gates.iter().filter_map(|(_, gate)| *gate);
-        let judged =
-            verdicts.filter_map(|it| it.report.standing.or_else(|| format_1::standing(it, None)));
+        let judged = verdicts.filter_map(Gate::standing);
         let is_unjudged = self.gates.iter().any(|(_, gate)| gate.is_none());
         judged.max().or(is_unjudged.then_some(Standing::Undecided))
     }

@@ -24,7 +24,7 @@ pub(crate) fn read_args(
         let others = serve.args_for.keys().cloned().collect::<Vec<_>>().join(", ");
         let message = format!("there are flags for {others}, but none for {}", engine.name);
         return Err(InputError::new("serve.args_for", message).hint(format!(
-            "give their equivalent in serve.args_for.{}, or {{}} if it needs none",
+            "add the preset of one of those engines, or give their equivalent in serve.args_for.{} ({{}} if it needs none)",
             engine.name
         )));
     }

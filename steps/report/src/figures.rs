@@ -74,7 +74,6 @@ impl Figures {
 mod tests {
     use super::*;
 
-    /// A number that is added to the model must be added here too.
     #[test]
     fn every_number_of_a_result_file_is_a_figure() {
         let mut point = benchloom_history::fixture::result(0, 9, 1).points.remove(0);

@@ -26,7 +26,7 @@ mod tests;
 pub use figures::figures;
 pub use masker::Masker;
 pub use page::{Embedded, outcome_tone};
-pub use provenance::{provenance, shell_word};
+pub use provenance::provenance;
 pub use requests::unsuccessful;
 pub use terminal::{gate_text, results_table, summary_table};
 

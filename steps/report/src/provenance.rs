@@ -2,7 +2,7 @@
 
 use crate::rows::text_of;
 use benchloom_api::RunInfo;
-use benchloom_history::{GateReport, Summary};
+use benchloom_history::{GateReport, Summary, shell_word};
 use indexmap::{IndexMap, IndexSet};
 use jiff::Timestamp;
 
@@ -35,16 +35,6 @@ pub fn provenance(run: &RunInfo) -> IndexMap<String, String> {
         }
     }
     found
-}
-
-/// Safe to paste into a shell.
-pub fn shell_word(text: &str) -> String {
-    let is_plain =
-        |character: char| character.is_ascii_alphanumeric() || "._-/=,:@".contains(character);
-    if !text.is_empty() && text.chars().all(is_plain) {
-        return text.to_owned();
-    }
-    format!("'{}'", text.replace('\'', r"'\''"))
 }
 
 fn date(at: Timestamp) -> String {

@@ -154,7 +154,7 @@ fn lanes_that_share_a_file_take_new_rows_in_turn_and_are_flagged_together() {
 
 #[test]
 fn a_signed_address_shows_its_query_nowhere() {
-    let store = Mock::start(|asked, answer| match asked.route.contains("/rows.jsonl?X-Amz") {
+    let store = Mock::start(|asked, answer| match asked.route.contains("/rows.jsonl?v=7&X-Amz") {
         true => answer.whole(200, "{\"prompt\": \"a\", \"id\": 1}\n"),
         false => answer.whole(403, &format!("denied: {}", asked.route)),
     });
@@ -168,7 +168,7 @@ fn a_signed_address_shows_its_query_nowhere() {
     let typed = run(json!({ "path": format!("{}/rows.jsonl?{query}", store.url) }));
     assert!(!typed.exits(2).says("query: { secret").stderr.contains("5e5a3e"));
     for (file, code) in [("rows.jsonl", 0), ("expired.jsonl", 1)] {
-        let path = format!("{}/{file}", store.url);
+        let path = format!("{}/{file}?v=7", store.url);
         let run = run(json!({ "path": path, "query": { "secret": { "env": "DATA_QUERY" } } }))
             .exits(code);
         let mut shown = vec![run.stdout, run.stderr];

@@ -12,7 +12,11 @@ use benchloom_core::{Plan, Request};
 use benchloom_results::Metric;
 use benchloom_study::{Choice, KNOWN_FIGURES, Knob, Objective, Requirement};
 use serde_json::{Value, json};
-use std::{collections::HashSet, num::NonZeroUsize, path::PathBuf};
+use std::{
+    collections::HashSet,
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
 
 const MOST_KNOBS: usize = 16;
 const MOST_VALUES: usize = 64;
@@ -35,6 +39,7 @@ pub struct Tuning {
 
 impl Workspace {
     pub fn prepare_tuning(&self, tuning: &Tuning) -> Result<PreparedStudy, Error> {
+        tuning.out.iter().try_for_each(|out| require_writable(&self.project_dir.join(out)))?;
         let mut probe = Probe::new(self, &tuning.request)?;
         let start = probe.plan(&[]);
         let knobs = match (tuning.vary.is_empty(), &start) {
@@ -85,6 +90,16 @@ impl Workspace {
 
 impl Tuning {
     pub const KIND: &str = "tune";
+}
+
+/// Hours of trials must not end in a file that cannot be written.
+fn require_writable(out: &Path) -> Result<(), Error> {
+    let folder = out.ancestors().skip(1).find(|folder| folder.exists()).unwrap_or(out);
+    if out.is_dir() || tempfile::tempfile_in(folder).is_err() {
+        let message = format!("cannot write {}", out.display());
+        return Err(Error::refused(message, "give --out a file, such as presets.d/tuned.yaml"));
+    }
+    Ok(())
 }
 
 fn no_space() -> Error {

@@ -71,7 +71,7 @@ pub(super) fn label(choice: &Choice, config: &Node) -> Result<(), Problem> {
     let or_flag =
         if choice.has_siblings { "" } else { ", unless it belongs to a row or to `/tpN`," };
     Err(Problem::at(origin, message).hint(format!(
-        "change the axis itself: in the file, or{or_flag} with `-m {}=VALUES`",
+        "remove this setting, or change the axis itself: in the file, or{or_flag} with `-m {}=VALUES`",
         choice.axis
     )))
 }

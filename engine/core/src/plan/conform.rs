@@ -3,7 +3,7 @@
 use super::{schema::Schema, texts::Texts};
 use crate::{
     Problem, Problems,
-    tree::{Kind, Map, Node, join_path},
+    tree::{Kind, Map, Node, Origin, join_path},
 };
 use serde_json::Number;
 use std::sync::Arc;
@@ -67,9 +67,26 @@ pub(super) fn conform<'a>(
         (None, Some(text)) if !choices.is_empty() => {
             malformed(Problem::unknown(node.origin(), "value", text, choices), path).into()
         }
-        (None, _) => malformed(node.expected(&schema.describe()), path).into(),
+        (None, _) => malformed(wrong_type(node, schema, path), path).into(),
     });
     node.clone()
+}
+
+fn wrong_type(node: &Node, schema: Schema, path: &[String]) -> Problem {
+    let problem = node.expected(&schema.describe());
+    let Some(text) = node.spelling() else { return problem };
+    let is_argument = node.origin().and_then(Origin::whole_argument).is_some();
+    let mut keys =
+        schema.alternatives().into_iter().filter_map(Schema::properties).flat_map(|it| it.keys());
+    match (keys.next(), path.last()) {
+        (Some(key), Some(map)) => {
+            problem.hint(format!("set one of its keys, such as `{map}.{key}`"))
+        }
+        _ if is_argument && text.contains(',') => {
+            problem.hint("to try several values, write `-m` in place of `--set`")
+        }
+        _ => problem,
+    }
 }
 
 /// Nothing, if the value is not among the form's choices.
@@ -115,10 +132,11 @@ fn conform_to_form<'a>(
                         has_unknown_key = true;
                         let known =
                             form.properties().into_iter().flat_map(|properties| properties.keys());
-                        findings.problems.add(malformed(
-                            Problem::unknown(value.key_origin(), "key", key, known),
-                            path,
-                        ));
+                        let mut problem = Problem::unknown(value.key_origin(), "key", key, known);
+                        if let Some(meant) = form.key_also_called(key) {
+                            problem = problem.hint(format!("here that is called `{meant}`"));
+                        }
+                        findings.problems.add(malformed(problem, path));
                     }
                 }
             }

@@ -6,16 +6,22 @@ use crate::{
     project::is_users,
     tree::{Kind, Node},
 };
-use benchloom_api::{MASK, Secret, SecretSource, is_credential};
+use benchloom_api::{MASK, Secret, SecretSource, is_credential, is_signed_address};
 use serde::Deserialize;
 use serde_json::Value;
+
+const DATA_PATH: &str = "data.path";
 
 pub(super) fn find(draft: &Draft) -> Problems {
     let mut problems = Problems::default();
     for layer in draft.all_layers() {
         for (path, value) in &layer.sets {
             let mut search = Search { is_saved: layer.saved.is_some(), problems: &mut problems };
-            search.visit(path.last().map_or("", String::as_str), value);
+            let name = match path.as_slice() {
+                [.., parent, key] => name_of(parent, key),
+                path => path.last().map_or("", String::as_str),
+            };
+            search.visit(name, value);
         }
     }
     for blueprint in &draft.blueprints {
@@ -48,6 +54,11 @@ fn add_references(value: &Value, found: &mut Vec<SecretSource>) {
     }
 }
 
+/// A setting goes by its last key, but for the one that has another place for a signature.
+fn name_of<'a>(parent: &str, key: &'a str) -> &'a str {
+    if (parent, key) == ("data", "path") { DATA_PATH } else { key }
+}
+
 struct Search<'a> {
     /// It is a saved config, in which a value may have been masked.
     is_saved: bool,
@@ -62,7 +73,7 @@ impl Search<'_> {
                     // Kubernetes writes a variable as `{ name, value }`.
                     let variable =
                         value.get("name").and_then(Node::spelling).filter(|_| &**key == "value");
-                    self.visit(variable.unwrap_or(key), item);
+                    self.visit(variable.unwrap_or(name_of(name, key)), item);
                 }
             }
             Kind::List(items) => {
@@ -76,7 +87,7 @@ impl Search<'_> {
                 }
             }
             Kind::Text(text) | Kind::Number(_, text) if value.origin().is_some_and(is_users) => {
-                if is_credential(name, text) {
+                if is_credential(name, text) || name == DATA_PATH && is_signed_address(text) {
                     self.refuse(
                         name,
                         value,
@@ -100,7 +111,7 @@ impl Search<'_> {
         let variable = name.to_uppercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let hint = if matches!(name, "run" | "check" | "release" | "command") {
             "pass it to the command in `env`, as in `TOKEN: { secret: { env: TOKEN } }`".to_owned()
-        } else if name == "path" {
+        } else if name == DATA_PATH {
             "keep the address's query in a variable, and name that beside it: `query: { secret: { env: DATA_QUERY } }`".to_owned()
         } else {
             format!(

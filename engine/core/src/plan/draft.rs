@@ -103,8 +103,10 @@ impl<'a> Draft<'a> {
         for axis in &request.axes {
             fatal.keep(pipeline.matrix.override_axis(axis));
         }
-        let jobs = expand::expand(project, &pipeline.matrix, &mut fatal)
-            .and_then(|jobs| select(jobs, request));
+        let jobs = expand::expand(project, &pipeline.matrix, &mut fatal).and_then(|jobs| {
+            problems.keep(super::presets::refuse_unmeasured(&named, &jobs, &sets, request));
+            select(jobs, request)
+        });
         let jobs = fatal.keep(jobs).unwrap_or_default();
         if !fatal.is_empty() {
             problems.add(fatal);
@@ -114,7 +116,7 @@ impl<'a> Draft<'a> {
             problems.keep(checks::cluster(pipeline.clusters.as_ref(), &named, request));
         }
         problems.keep(super::presets::refuse_merged_workloads(&named));
-        problems.keep(super::presets::refuse_unmeasured(&named, &jobs, request));
+        problems.keep(super::presets::refuse_merged_models(&named));
         let mut draft = Self {
             registry,
             project_dir: project.dir().to_owned(),

@@ -15,7 +15,7 @@ pub(super) struct Choice {
     pub(super) key: Option<Vec<String>>,
     /// The axis has other values, so it is not one that a row gives itself.
     pub(super) has_siblings: bool,
-    layers: Vec<Arc<Layer>>,
+    pub(super) layers: Vec<Arc<Layer>>,
     label: String,
 }
 

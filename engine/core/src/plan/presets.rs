@@ -2,10 +2,15 @@
 
 use super::{
     Draft, Override, Request,
+    draft::Set,
     expand::{Combination, JobDraft},
     unread::read_roots,
 };
-use crate::{Problem, Problems, Project, project::Layer, tree::Origin};
+use crate::{
+    Problem, Problems, Project,
+    project::{Layer, is_users},
+    tree::Origin,
+};
 use benchloom_api::Registry;
 use serde_json::Value;
 use std::{collections::HashSet, sync::Arc};
@@ -68,31 +73,71 @@ fn last_value<'a>(
 }
 
 /// The pipeline's own axes lie above the command line's presets, so a model or a workload that is
-/// named there might be measured in no cell.
+/// named there might be measured in no cell. `jobs` are all of them, whatever `--job` and `--cell` choose.
 pub(super) fn refuse_unmeasured(
     named: &[(&str, Vec<Arc<Layer>>)],
     jobs: &[JobDraft],
+    sets: &[Set],
     request: &Request,
 ) -> Result<(), Problem> {
     for (name, layers) in named {
-        for [axis, key] in [[MODEL, "id"], [WORKLOAD, "name"]] {
-            let Some(own) = last_value(layers, [axis, key]) else { continue };
-            let is_chosen_there = request.axes.iter().any(|it| it.split('=').next() == Some(axis));
-            if is_chosen_there || axis == WORKLOAD && !is_whole(layers) {
+        for path in [[MODEL, "id"], [WORKLOAD, "name"]] {
+            let [kind, _] = path;
+            let Some(own) = last_value(layers, path) else { continue };
+            let is_set = last_value(sets.iter().map(|set| &set.layer), path).is_some();
+            if is_set || kind == WORKLOAD && !is_whole(layers) {
                 continue;
             }
             let is_replaced = |job: &JobDraft, cell: &Combination| {
                 let above = job.layers.iter().chain(cell.layers()).chain(&job.overrides);
-                last_value(Vec::from_iter(above), [axis, key]).is_some_and(|value| value != own)
+                last_value(Vec::from_iter(above), path).is_some_and(|value| value != own)
             };
-            if jobs.iter().all(|job| job.cells.iter().all(|cell| is_replaced(job, cell))) {
-                let pipeline = &request.pipeline;
-                let message = format!(
-                    "`{name}` would not be measured, since `{pipeline}` chooses its own {axis}s"
-                );
-                return Err(Problem::at(Some(&Origin::argument("", name)), message)
-                    .hint(format!("to measure it in their place, write `-m {axis}={name}`")));
+            let Some(first) = jobs.first() else { continue };
+            if !jobs.iter().all(|job| job.cells.iter().all(|cell| is_replaced(job, cell))) {
+                continue;
             }
+            let mut choices = first.cells.iter().chain([&first.axes]).flat_map(|it| &it.0);
+            let by = choices.find(|choice| last_value(&choice.layers, path).is_some());
+            let is_typed =
+                |axis: &str| request.axes.iter().any(|it| it.split('=').next() == Some(axis));
+            let hint = match by {
+                Some(choice) if is_typed(&choice.axis) => continue,
+                Some(choice) if choice.key.is_some() => {
+                    format!(
+                        "to measure it, add `-m {}={}`",
+                        choice.axis,
+                        own.as_str().unwrap_or(name)
+                    )
+                }
+                Some(choice) if first.overrides.is_empty() || kind == WORKLOAD => {
+                    format!("to measure it in their place, write `-m {}={name}`", choice.axis)
+                }
+                _ => "choose among them with --job, or name it to the pipeline `benchmark`"
+                    .to_owned(),
+            };
+            let pipeline = &request.pipeline;
+            let message = format!(
+                "`{name}` would not be measured, since `{pipeline}` chooses its own {kind}s"
+            );
+            return Err(Problem::at(Some(&Origin::argument("", name)), message).hint(hint));
+        }
+    }
+    Ok(())
+}
+
+/// A bundled model is never meant as an adjustment, and would inherit an earlier model's settings.
+pub(super) fn refuse_merged_models(named: &[(&str, Vec<Arc<Layer>>)]) -> Result<(), Problem> {
+    let path = [MODEL, "id"].map(str::to_owned);
+    let models =
+        named.iter().filter_map(|(name, layers)| Some((*name, layers.last()?.value_at(&path)?)));
+    for [(first, earlier), (second, later)] in Vec::from_iter(models).array_windows() {
+        if later.origin().is_some_and(|origin| !is_users(origin))
+            && earlier.to_json() != later.to_json()
+        {
+            let message =
+                format!("`{first}` and `{second}` are both models, and would merge into one");
+            return Err(Problem::at(Some(&Origin::argument("", second)), message)
+                .hint(format!("to measure each, write `-m model={first},{second}`")));
         }
     }
     Ok(())

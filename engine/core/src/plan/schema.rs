@@ -58,6 +58,14 @@ impl<'a> Schema<'a> {
         self.target["properties"].as_object()
     }
 
+    /// The key for what other tools call `name`.
+    pub(super) fn key_also_called(self, name: &str) -> Option<&'a str> {
+        let is_meant = |field: &Value| {
+            field["x-also-called"].as_array().is_some_and(|names| names.contains(&name.into()))
+        };
+        self.properties()?.iter().find(|(_, field)| is_meant(field)).map(|(key, _)| key.as_str())
+    }
+
     pub(super) fn required(self) -> impl Iterator<Item = &'a str> {
         self.target["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
     }

@@ -259,11 +259,22 @@ impl<'a> Materials<'a> {
     }
 
     /// A step that is switched off may lack its settings, but `enable` for `enabled` may be why it is.
+    /// A gate that is off by mistake lets everything pass, so none of its settings may be malformed.
     fn slips(&self, step_type: &StepType) -> impl Iterator<Item = Problem> + use<> {
         let mut findings = Findings::default();
-        let (with, _) = self.fill(&self.blueprint.with, &mut Problems::default());
+        let mut unfilled = Problems::default();
+        let (with, _) = self.fill(&self.blueprint.with, &mut unfilled);
+        // A value such as `false` may be the very switch.
+        let is_switch =
+            |value: &Node| value.spelling().is_some() && !value.is_null() && !is_true(value);
+        let has_switch = is_switch(&with)
+            || with.entries().any(|(key, value)| key != "enabled" && is_switch(value));
+        let is_strict = step_type.role == Role::Gate && unfilled.is_empty() && !has_switch;
         conform(&with, Schema::new(&step_type.input_schema), &mut Vec::new(), &mut findings);
-        findings.problems.into_iter().filter(|problem| problem.is_slip)
+        findings
+            .problems
+            .into_iter()
+            .filter(move |problem| problem.is_slip || is_strict && problem.is_malformed)
     }
 
     /// Renders what the config decides, and defers each template that reads a step.

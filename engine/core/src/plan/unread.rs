@@ -23,7 +23,31 @@ const MOST_NOTES: usize = 10;
 pub(super) fn find(draft: &Draft) -> Problems {
     let mut problems = set_keys(draft);
     problems.add(mistyped_keys(draft));
+    problems.add(mistyped_sections(draft));
     problems.add(idle_axes(draft));
+    problems
+}
+
+/// Refuses a section of the user's presets, such as `regresion`, that is one slip from one that is read.
+fn mistyped_sections(draft: &Draft) -> Problems {
+    let read = read_roots(draft);
+    let mut problems = Problems::default();
+    for (path, value) in
+        draft.base.iter().filter(|layer| layer.saved.is_none()).flat_map(|layer| &layer.sets)
+    {
+        let section = path[0].as_str();
+        // A plural, such as `models`, usually holds anchors or a list for a template.
+        let is_plural = section.strip_suffix('s').is_some_and(|one| read.contains(&one));
+        let origin = value.key_origin().filter(|origin| is_users(origin));
+        if origin.is_some()
+            && is_slip(section, &read)
+            && !is_plural
+            && !is_read_indirectly(draft, &path[..1])
+        {
+            let problem = Problem::at(origin, format!("nothing reads `{section}`"));
+            problems.add(problem.hint(suggest_key(section, &read)));
+        }
+    }
     problems
 }
 

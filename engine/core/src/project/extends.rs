@@ -49,6 +49,10 @@ impl Project {
                 .hint("name the pipeline that it runs, by default `benchmark`")
                 .into());
         }
+        if self.presets.get(name).is_some() {
+            let problem = Problem::at(origin, format!("`{name}` is a preset, not a pipeline"));
+            return Err(problem.hint("put a pipeline before it, such as `benchmark`").into());
+        }
         let known = self.pipelines.names().into_iter().chain(self.campaigns.names());
         let problem = Problem::unknown(origin, "pipeline", name, known);
         let problem = self.hint_at_unread(problem, name, &[PIPELINES, CAMPAIGNS]);

@@ -104,6 +104,7 @@ impl Matrix {
             return Err(Problem::at(Some(&origin), "expected AXIS=VALUE,VALUE").into());
         };
         parse_path(name).map_err(|why| Problem::at(Some(&origin), why))?;
+        refuse_split_rate(name, listed, &origin)?;
         let (mut values, mut marked_presets, mut start) = (Vec::new(), 0, name.len() + 1);
         for value in split_values(listed) {
             let place = origin.part(start..start + value.len());
@@ -161,6 +162,23 @@ impl Matrix {
             });
         }
         Ok(())
+    }
+}
+
+/// `closed:1,4` is one rate with two loads. Split, its `4` would be another kind of load.
+fn refuse_split_rate(axis: &str, listed: &str, origin: &Origin) -> Result<(), Problem> {
+    let mut values = split_values(listed).map(str::trim);
+    let kind = values.next().and_then(|first| Some(first.split_once(':')?.0));
+    let kind = kind.filter(|kind| axis == "workload.rate" && kind.chars().all(char::is_alphabetic));
+    match kind.zip(values.find(|value| value.parse::<f64>().is_ok())) {
+        Some((kind, bare)) => Err(Problem::at(
+            Some(origin),
+            format!("on its own, `{bare}` means {bare} requests a second"),
+        )
+        .hint(format!(
+            "write `{kind}:{bare}`, or `--set {axis}={listed}` for one job with all these loads"
+        ))),
+        None => Ok(()),
     }
 }
 

@@ -5,7 +5,7 @@ use super::{
     study::{Kind, Study},
 };
 use crate::{query::Query, refusal::Refusal};
-use benchloom_core::{Request, read_value};
+use benchloom_core::{Override, Request, read_value};
 use indexmap::IndexMap;
 use serde_json::Value;
 
@@ -115,8 +115,17 @@ pub(crate) fn of_request(request: &Request, clusters: &[String]) -> Query {
         _ => ("", request.presets.as_slice()),
     };
     query.add("cluster", cluster);
-    query.add("presets", presets.join(" "));
     let mut sets: Vec<_> = request.sets.iter().map(String::as_str).collect();
+    // What a rerun added. Its pins are not carried over, since the form plans afresh.
+    let mut presets = presets.to_vec();
+    for added in &request.overrides {
+        match added {
+            Override::Set(set) => sets.push(set),
+            Override::Preset(preset) => presets.push(preset.clone()),
+            Override::JobSet { .. } => {}
+        }
+    }
+    query.add("presets", presets.join(" "));
     for (field, keys) in KEYED_FIELDS {
         let first = sets.iter().find_map(|set| set.strip_prefix(keys[0])?.strip_prefix('='));
         let Some(text) = first.filter(|text| is_bare(text)) else { continue };
@@ -164,4 +173,9 @@ fn a_stored_request_comes_back_whole_from_the_form() {
         read(&Query::parse(&query.to_string()[1..]), "benchmark").unwrap().request(),
         request
     );
+
+    let overrides = vec![Override::Preset("zeus".into()), Override::Set("serve.nodes=2".into())];
+    let rerun = of_request(&Request { overrides, ..request }, &texts(&["hera"]));
+    assert_eq!(rerun.get("presets"), Some("sglang smoke zeus"));
+    assert_eq!(rerun.get("set"), Some("workload.rate=closed:1,8\nserve.nodes=2"));
 }

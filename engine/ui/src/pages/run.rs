@@ -21,8 +21,8 @@ use axum::{
 use benchloom_api::{Role, RunRecord, RunState, StepState};
 use benchloom_app::{Ending, TrialRecord, is_search};
 use benchloom_core::{FrozenProject, Request};
-use benchloom_history::{Cell, GateOutcome, Summary, study::StudyPath};
-use benchloom_report::{Report, ReportFormat, shell_word};
+use benchloom_history::{Cell, GateOutcome, Summary, shell_word, study::StudyPath};
+use benchloom_report::{Report, ReportFormat};
 use benchloom_results::text::{count, duration, number};
 use indexmap::IndexMap;
 use jiff::Timestamp;

@@ -171,6 +171,7 @@ pub(crate) fn verdict(
                 "check the model's name, or give the route's whole address, up to /chat/completions"
             }
             (FailureCause::Status, said) if wants_a_key(said) => KEY_HINT,
+            _ if ok == 0 => "check that this address is the model's server, and see its log",
             _ => "`workload.max_error_rate` is the share that may be lost",
         };
         return Err(StepError::new(format!("{message}: {}", commonest.message)).hint(hint));
@@ -185,6 +186,14 @@ pub(crate) fn verdict(
     Ok(())
 }
 
+pub(crate) const KEY_HINT: &str =
+    "give the server's key with `--api-key-env`, or as the secret `serve.api_key`";
+
+/// Whether an error tells of a server that refused the request's credentials.
+pub(crate) fn wants_a_key(message: &str) -> bool {
+    message.contains("HTTP 401") || message.contains("HTTP 403")
+}
+
 #[test]
 fn a_point_may_lose_a_twentieth_unless_the_workload_says_more() {
     let stands = |ok, failed, hung, max_error_rate| {
@@ -193,12 +202,4 @@ fn a_point_may_lose_a_twentieth_unless_the_workload_says_more() {
     };
     assert!(stands(95, 3, 2, None) && stands(60, 40, 0, Some(0.4)));
     assert!(!stands(94, 6, 0, None) && !stands(94, 0, 6, None) && !stands(0, 0, 0, Some(1.0)));
-}
-
-pub(crate) const KEY_HINT: &str =
-    "give the server's key with `--api-key-env`, or as the secret `serve.api_key`";
-
-/// Whether an error tells of a server that refused the request's credentials.
-pub(crate) fn wants_a_key(message: &str) -> bool {
-    message.contains("HTTP 401") || message.contains("HTTP 403")
 }

@@ -49,6 +49,11 @@ pub(crate) async fn describe(
         Ok(text) => serde_json::from_str(&text).unwrap_or_default(),
         Err(_) if target.model.is_some() => Value::Null,
         Err(error) if wants_a_key(&error.message) => return Err(error.hint(KEY_HINT)),
+        Err(error) if error.message.contains("cannot connect") => {
+            return Err(error.hint(
+                "check that the server is up, and its port, and whether it speaks http or https",
+            ));
+        }
         Err(error) => return Err(error.hint(format!("if the server lists no models, {hint}"))),
     };
     // Together AI gives the bare list.

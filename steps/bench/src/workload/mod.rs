@@ -42,6 +42,7 @@ pub struct Workload {
     /// The load levels, one point each: a spec or a list of specs, such as `closed:1,8,32`, `100`,
     /// `poisson:8`, `gamma:8:0.5`, `ramp:10..500:30s`, `sweep:10,50@30s` or `trace`. By default a
     /// trace's own timing, or else `closed:1`.
+    #[schemars(extend("x-also-called" = ["concurrency", "streams", "qps", "request_rate"]))]
     pub rate: Option<Rate>,
     /// Measure only these points. Lanes that run together still all run, and a search tries just these loads.
     pub only: Vec<PointName>,
@@ -70,8 +71,10 @@ pub struct Workload {
     pub same_text: bool,
 
     /// Tokens in a synthetic prompt, or in each turn's new message. By default 256.
+    #[schemars(extend("x-also-called" = ["input_tokens", "input_len", "isl"]))]
     pub prompt_tokens: Option<Length>,
     /// Tokens to generate. By default what the data says, or else 128.
+    #[schemars(extend("x-also-called" = ["max_tokens", "max_new_tokens", "output_len", "osl"]))]
     pub output_tokens: Option<Length>,
     /// Shared prefixes, one of which goes before each synthetic prompt.
     pub prefixes: Vec<Prefix>,

@@ -74,7 +74,7 @@ pub struct Data {
     pub max_gap: Option<HumanDuration>,
     /// The token for a download. For the Hugging Face hub, `HF_TOKEN` by default.
     pub token: Option<Secret>,
-    /// The part after `?` of a signed address, which `path` then leaves out.
+    /// The part after `?` of a signed address. It is added to any query that `path` has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub query: Option<Secret>,
 }

@@ -36,7 +36,9 @@ pub fn judge(baseline: &Baseline, new: &Summary, policy: &Policy) -> GateReport 
         comparison = compare(&pooled);
     }
     add_remarks(&mut comparison, baseline, new);
-    let cells = baseline.cells.iter().chain(&new.cells);
+    // Unpaired cells of the two sides may share a name, and a title would then fit only one.
+    let are_unpaired = comparison.paired_cells == 0 && !before.is_empty() && !after.is_empty();
+    let cells = baseline.cells.iter().chain(&new.cells).filter(|_| !are_unpaired);
     comparison.titles =
         cells.filter_map(|it| Some((it.name.clone(), it.caption.clone()?))).collect();
 

@@ -1,7 +1,7 @@
 //! What a gate found.
 
 use super::Difference;
-use crate::{Standing, artifact, diagnosis::quote};
+use crate::{Standing, artifact, diagnosis::quote, format_1};
 use benchloom_api::{Role, RunRecord, StepRecord, StepState, read_json};
 use benchloom_results::compare::Comparison;
 use indexmap::IndexMap;
@@ -159,6 +159,11 @@ impl Gate {
     /// The run's gates that came to a verdict.
     pub fn of_run(run: &RunRecord) -> Vec<Self> {
         run.steps.iter().filter_map(|step| Self::of_step(run, step)).collect()
+    }
+
+    /// A regression gate's word on all its cells together, before any strictness.
+    pub fn standing(&self) -> Option<Standing> {
+        self.report.standing.or_else(|| format_1::standing(self, None))
     }
 
     /// None unless the step is a gate that came to a verdict.

@@ -179,7 +179,12 @@ impl Words<'_> {
             _ => "If the change is intended",
         };
         let if_intended = match self.baseline.choice {
-            Choice::Named => format!("{condition}, name {run} as the baseline."),
+            Choice::Named if self.new.run.is_some() => {
+                format!(
+                    "{condition}, compare with {run} from now on. `engine accept {run}` makes it `last_good`."
+                )
+            }
+            Choice::Named => format!("{condition}, compare with {run} from now on."),
             _ => format!("{condition}, `engine accept {run}` makes it the baseline."),
         };
         let has = |judgement| self.cells_judged(judgement) > 0;

@@ -20,6 +20,7 @@ pub(super) fn add(
     point: &mut Point,
     session: &Session,
     expected: Option<u32>,
+    is_on_cpu: bool,
     notes: &mut Vec<String>,
 ) -> Option<u32> {
     let window = Window::of(point);
@@ -29,7 +30,7 @@ pub(super) fn add(
     add_xids(point, session, notes);
     let cards = match count_cards(session, window, expected) {
         Ok(cards) => cards,
-        Err(_) if point.metrics[ALWAYS_LISTED[0]].is_some() => return None,
+        Err(_) if is_on_cpu || point.metrics[ALWAYS_LISTED[0]].is_some() => return None,
         Err(reason) => {
             point.flag(Flag::GpuMetricsMissing);
             notes.push(format!("GPU metrics are missing: {reason}."));

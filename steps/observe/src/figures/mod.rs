@@ -49,6 +49,7 @@ pub(crate) fn add(result: &mut BenchResult, sessions: &[Session], prices: Prices
     let replicas = count("replicas").unwrap_or(1.0) + count("prefill_replicas").unwrap_or(0.0);
     let is_disaggregated = count("prefill_replicas").is_some();
     let labelled_gpus = result.labels.get("gpus").and_then(|gpus| gpus.parse().ok());
+    let is_on_cpu = result.labels.get("accelerator").is_some_and(|it| it == "cpu");
     let unrecorded = Session::default();
     let mut notes = Vec::new();
     for point in &mut result.points {
@@ -63,7 +64,7 @@ pub(crate) fn add(result: &mut BenchResult, sessions: &[Session], prices: Prices
         if has_clock_step {
             notes.push(flag_clock_step(point));
         } else {
-            seen = gpu::add(point, session, gpus, &mut notes);
+            seen = gpu::add(point, session, gpus, is_on_cpu, &mut notes);
             server::add(point, session, &mut notes);
             roles::add(point, session);
             if point.lane.is_none() {

@@ -21,7 +21,7 @@ pub(super) fn add(point: &mut Point, session: &Session) {
         let (started_at, ended_at) = (point.started_at, point.ended_at);
         let (mut part, mut notes) =
             (Point { started_at, ended_at, ..Point::default() }, Vec::new());
-        gpu::add(&mut part, &own, Some(role.gpus), &mut notes);
+        gpu::add(&mut part, &own, Some(role.gpus), false, &mut notes);
         server::add(&mut part, &own, &mut notes);
         for (metric, value) in part.metrics.into_iter().filter(|(_, value)| value.is_some()) {
             set(point, &format!("{name}_{metric}"), value);

@@ -264,7 +264,12 @@ impl Step for CheckSlo {
         };
         let report = GateReport::new(outcome, headline, [all.missed, all.doubts].concat());
         let simulated = cells.iter().any(Cell::is_simulated);
-        let advice = Vec::from_iter((outcome == GateOutcome::Inconclusive).then(|| ADVICE.into()));
+        let advice = if cells.is_empty() {
+            "Set `workload.slo`, or give this gate a `max` or a `min`."
+        } else {
+            ADVICE
+        };
+        let advice = Vec::from_iter((outcome == GateOutcome::Inconclusive).then(|| advice.into()));
         let Input { strict, allow_inconclusive, .. } = input;
         let report = GateReport { simulated, failed_cells, advice, ..report };
         conclude(report, Strictness { strict, allow_inconclusive }, cx)

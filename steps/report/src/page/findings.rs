@@ -3,14 +3,13 @@
 use super::{Tag, TaggedCell, TaggedRun};
 use crate::{
     parts::{Tone, definitions, folded, pill, prose},
-    provenance::shell_word,
     requests,
     table::{Column, Table},
     text::count,
     unsuccessful,
 };
 use benchloom_api::{Context, RunRecord, StepRecord};
-use benchloom_history::{Cause, Cell, Failure, Status, settings};
+use benchloom_history::{Cause, Cell, Failure, Status, settings, shell_word};
 use benchloom_results::Flag;
 use indexmap::IndexMap;
 use maud::{Markup, html};

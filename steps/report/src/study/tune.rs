@@ -21,7 +21,7 @@ pub(super) fn remarks(tuned: &Tuned) -> Vec<String> {
         let effects =
             tuned.effects.iter().map(|it| format!("{} by {:.0}%", it.key, it.objective_percent));
         remarks.push(format!(
-            "What moves {}: {}",
+            "What moves {}, by the search's estimate: {}",
             tuned.metric.title(),
             Vec::from_iter(effects).join(", ")
         ));

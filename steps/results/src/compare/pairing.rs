@@ -90,6 +90,7 @@ pub(super) fn cells<'s, 'a>(
     // Two cells without axes are meant for each other, whatever their models.
     if let ([before], [after], true) = (base, new, pairs.is_empty())
         && before.name == after.name
+        && !comparison.policy.allow_missing
     {
         pairs.push((0, 0));
         unpaired = [vec![false], vec![false]];

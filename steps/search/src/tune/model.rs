@@ -20,7 +20,7 @@ pub(super) struct Forecast {
     pub(super) chance_met: f64,
 }
 
-/// How much one knob matters: the rise in a logarithm from its lowest to its highest, other knobs being equal.
+/// How much one knob matters: how far a logarithm ranges over its values, other knobs being equal.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Effect {
     pub objective: f64,

@@ -58,7 +58,9 @@ impl Endpoint {
         let request = self.client.get(self.address.route("/models"));
         match request.headers(self.credentials.clone()).timeout(QUESTION_TIMEOUT).send().await {
             Err(error) if error.is_connect() => {
-                Err(StepError::caused_by("cannot connect to serve.url", &error.without_url()))
+                let server = self.address.route("").origin().ascii_serialization();
+                let what = format!("cannot connect to serve.url, {server}");
+                Err(StepError::caused_by(what, &error.without_url()))
             }
             _ => Ok(()),
         }

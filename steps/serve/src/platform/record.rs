@@ -138,3 +138,23 @@ impl Record {
         typed::reference::<ConfigMap>(Some(NAME), Some(&self.namespace))
     }
 }
+
+#[test]
+fn a_stored_record_opens_with_and_without_leftovers() {
+    let stored = Stored::deserialize(json!({ "version": 1, "recipes": {
+        "first": { "digest": "a", "lasting": true, "complete": true, "items": [
+            { "found": { "kind": "Namespace" } },
+            { "created": { "object": { "kind": "Gateway" }, "fields": ["spec"], "state": "b" } },
+            { "caused": { "kind": "ClusterServiceVersion" } },
+            { "release": { "name": "kserve", "namespace": "kserve" } },
+            { "settings": {
+                "settings": { "config_map": "c", "namespace": "n", "key": "k", "set": { "on": true } },
+                "before": {},
+            } },
+        ] },
+        "later": { "digest": "c", "lasting": true, "complete": false, "leftover": true, "items": [] },
+    } }));
+    let recipes = stored.unwrap().recipes;
+    assert_eq!((recipes["first"].items.len(), recipes["first"].leftover), (5, false));
+    assert!(recipes["later"].leftover);
+}

@@ -36,7 +36,7 @@ impl Assessment {
         let best = winner.as_ref().map(|winner| best_settings(input, winner, start_value));
         let is_over = course.running().len() == 0 && course.outage().is_none();
         if let Some(winner) = winner.as_ref().filter(|_| is_over) {
-            notes.extend(self.doubts(course, winner));
+            notes.extend(self.doubts(input, course, winner));
         }
         let headline = match winner.as_ref().zip(best.as_ref()) {
             Some((winner, best)) => self.praise(input, winner, best, is_over),
@@ -115,7 +115,7 @@ impl Assessment {
         }
     }
 
-    fn doubts(&self, course: &Course, winner: &Winner) -> Vec<String> {
+    fn doubts(&self, input: &Input, course: &Course, winner: &Winner) -> Vec<String> {
         let mut notes = Vec::new();
         let trials = self.trials_of(&winner.setting);
         let own = || {
@@ -139,7 +139,23 @@ impl Assessment {
             distortions(own().map(|(ended, _)| ended))
                 .map(|flags| format!("Measurements of the best are flagged {flags}")),
         );
+        notes.extend(self.passed_over(input, winner));
         notes
+    }
+
+    /// The search weighs a figure by its chance of meeting the requirements again, so the best trial need not win.
+    fn passed_over(&self, input: &Input, winner: &Winner) -> Option<String> {
+        let sign = if input.objective.is_maximized() { 1.0 } else { -1.0 };
+        let others = self.scored.iter().filter_map(|scored| {
+            let setting = scored.trial.setting.as_ref().filter(|it| **it != winner.setting)?;
+            let value = scored.best()?.figures[input.objective.metric()];
+            Some((setting, sign * 100.0 * (value - winner.value) / winner.value.abs()))
+        });
+        let (setting, lead_percent) = others.max_by(|one, other| one.1.total_cmp(&other.1))?;
+        (lead_percent > self.noise_percent(input)).then(|| {
+            let label = input.describe(Purpose::Search, setting).0;
+            format!("{label} did {lead_percent:.0}% better in a trial, but may not do so again within the requirements")
+        })
     }
 
     fn key_effects(&self, input: &Input) -> Vec<KeyEffect> {

@@ -176,6 +176,18 @@ impl Project<'_> {
             entry.put("extends", extends);
         }
         unknown.into_iter().for_each(|(key, why)| entry.refuse(key, why));
+        let has_pipeline =
+            self.source.chosen(&preset.name, WORKLOAD).is_some_and(|it| !it.is_null());
+        let extends_it = |other: &Named| {
+            other.keys.get("extends").is_some_and(|it| names(it).contains(&preset.name))
+        };
+        // Only a pipeline can hold a list: its own, or that of a preset that extends it.
+        let loses_lists = !has_pipeline && !self.source.presets.iter().any(extends_it);
+        for key in [MODEL, DEPLOYMENT].into_iter().filter(|_| loses_lists) {
+            if preset.keys.get(key).is_some_and(|given| names(given).len() > 1) {
+                entry.refuse(key, "a preset holds one value: give the list to `-m` instead");
+            }
+        }
         if name != preset.name {
             entry.omit(Rank::Harmless, "", format!("its name is taken, so it is now `{name}`"));
         }
@@ -185,6 +197,10 @@ impl Project<'_> {
         for (key, value) in preset.keys.iter().filter(|(key, _)| *key != "extends") {
             settings::assign(self.source, key, value, &mut entry);
         }
+        // Its queue's name may come after the switch.
+        if self.source.chosen(&preset.name, "runtime.kueue.enabled") == Some(&json!(false)) {
+            entry.put("site.queue", Value::Null);
+        }
         if let Some(key) = entry.keys.keys().find(|key| self.reset.contains(*key)).cloned() {
             entry.refuse(&key, "a deployment or a workload sets it too, and would undo it");
         }
@@ -192,16 +208,15 @@ impl Project<'_> {
         let file =
             self.out.files.entry(preset.file.clone()).or_insert(json!({ "__multiple": true }));
         file[&name] = keys.into();
-        self.pipeline(preset, &name);
+        if has_pipeline {
+            self.pipeline(preset, &name);
+        }
     }
 
     /// Forge deploys afresh for each model, deployment and benchmark, so all three are axes of jobs.
     fn pipeline(&mut self, preset: &Named, name: &str) {
         let chosen =
             |key| names(self.source.chosen(&preset.name, key).unwrap_or(self.source.base(key)));
-        if self.source.chosen(&preset.name, WORKLOAD).is_none_or(Value::is_null) {
-            return;
-        }
         let mut jobs = Object::new();
         if let models @ [_, _, ..] = chosen(MODEL).as_slice() {
             jobs.insert(

@@ -84,13 +84,18 @@ async fn download_data(data: &Data, cx: &Context) -> Result<PathBuf, StepError> 
     let Some(on_hub) = data.path.strip_prefix("hf://") else {
         let mut url = Url::parse(&data.path).or_fail("`data.path` is not an address")?;
         if let Some(query) = &data.query {
-            url.set_query(Some(cx.secret(query).await?.trim_start_matches('?')));
+            let secret = cx.secret(query).await?;
+            let parts = url.query().into_iter().chain([secret.trim_start_matches('?')]);
+            url.set_query(Some(&Vec::from_iter(parts).join("&")));
         }
         if let Some(query) = url.query().filter(|query| query.len() >= SHORTEST_SIGNATURE) {
             cx.redactor().add(query);
         }
         return download(&url, token.as_deref(), cx).await;
     };
+    if data.query.is_some() {
+        return Err(StepError::new("the hub takes no `data.query`").hint("give `data.token`"));
+    }
     let parts: Vec<_> = on_hub.trim_start_matches("datasets/").splitn(3, '/').collect();
     let [owner, name, file] = parts[..] else {
         let message = format!("`{}` is not hf://OWNER/DATASET[@REVISION]/FILE", data.path);

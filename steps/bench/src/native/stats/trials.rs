@@ -5,12 +5,9 @@
 //! a ramp of 35 s and at most 275 s.
 
 use super::{Looks, Progress, Settling, Timeline};
-use crate::{
-    native::traffic::Random,
-    workload::Settle,
-};
-use benchloom_wire::Micros;
+use crate::{native::traffic::Random, workload::Settle};
 use benchloom_results::{Latency, Metric, Statistic};
+use benchloom_wire::Micros;
 use rand::Rng;
 use rand_distr::StandardNormal;
 use std::collections::VecDeque;
