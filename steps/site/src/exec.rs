@@ -99,6 +99,9 @@ impl Step for Exec {
 
     fn render(input: &Input, plan: &PlanContext) -> Result<Vec<Value>, InputError> {
         let site = SiteConfig::planned(input.site.as_ref(), plan)?;
+        if !site.capabilities().containers {
+            return Ok(Vec::new());
+        }
         let step_dir = Path::new(COPIED_DIR).join(POD_STEP_DIR);
         let mut objects = Vec::new();
         for phase in [Phase::Run, Phase::Check, Phase::Release] {
