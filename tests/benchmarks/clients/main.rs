@@ -29,21 +29,27 @@ fn compare(mock: &Mock, clients: &[Client], load: Load, runs: usize) -> Vec<[f64
         if together < f64::from(load.streams) {
             println!("{} had only {together} streams open together.", client.name());
         }
-        let error_ms = ttft_ms.map_or(f64::NAN, |ms| ms - number(&truth, "/ttft_ms"));
+        // A request that waits for the mock to read it is really that much slower.
+        let unread_ms = number(&truth, "/unread_ms");
+        let error_ms = ttft_ms.map_or(f64::NAN, |ms| ms - unread_ms - number(&truth, "/ttft_ms"));
         figures[index].push([
             error_ms,
+            unread_ms,
             usage.cpu_s * 1e6 / number(&truth, "/chunks"),
             usage.memory_mb,
         ]);
     }
-    let row = |(client, mut runs): (&Client, Vec<[f64; 3]>)| {
-        let [error_ms, cpu_us, memory_mb] = [0, 1, 2].map(|column| {
+    let row = |(client, mut runs): (&Client, Vec<[f64; 4]>)| {
+        let [error_ms, unread_ms, cpu_us, memory_mb] = [0, 1, 2, 3].map(|column| {
             runs.sort_by(|one, other| one[column].total_cmp(&other[column]));
             runs[runs.len() / 2][column]
         });
         let error =
             if error_ms.is_nan() { "parses no event".into() } else { format!("{error_ms:+.2}") };
-        println!("| {} | {load} | {error} | {cpu_us:.1} | {memory_mb:.0} |", client.name());
+        println!(
+            "| {} | {load} | {error} | {unread_ms:.2} | {cpu_us:.1} | {memory_mb:.0} |",
+            client.name()
+        );
         [error_ms, cpu_us, memory_mb]
     };
     clients.iter().zip(figures).map(row).collect()
@@ -63,6 +69,7 @@ fn limits(mock: &Mock) {
             bench(&mock.url(), &format!("--rate closed:{streams} --requests 2*concurrency"));
         let (point, truth) = (&result["points"][0], mock.stats());
         let error_ms = number(point, "/e2e_ms/mean")
+            - number(&truth, "/unread_ms")
             - number(&truth, "/ttft_ms")
             - 127.0 * number(&truth, "/itl_ms");
         let lag_ms = number(point, "/metrics/client_read_lag_p99_ms");
@@ -142,7 +149,7 @@ fn main() {
     let mock = Mock::start(10);
 
     println!(
-        "| Client | Streams | Mean TTFT error, ms | CPU per chunk, µs | Peak memory, MB |\n|---|--:|--:|--:|--:|"
+        "| Client | Streams | Mean TTFT error, ms | Unread, ms | CPU per chunk, µs | Peak memory, MB |\n|---|--:|--:|--:|--:|--:|"
     );
     let all = [
         Client::Benchloom,
