@@ -245,3 +245,18 @@ fn kserves_own_probes_and_shared_memory_limit_are_lifted() {
         );
     }
 }
+
+/// The bundled presets grow, and must leave room for what the manual promises.
+#[test]
+fn the_bundled_pipeline_plans_2000_cells() {
+    let project = Project::new();
+    let axis = Vec::from_iter(1..=100);
+    project.write(
+        "pipelines/p.yaml",
+        format!(
+            "extends: benchmark\nmatrix: {{ jobs: {{ repeat: {:?} }}, cells: {{ n: {axis:?} }} }}",
+            &axis[..20]
+        ),
+    );
+    project.engine(&words("plan p llama-70b profile1")).exits(0).says("2000 cells");
+}

@@ -23,10 +23,10 @@ fn waiting_step() -> Value {
 }
 
 #[test]
-#[ignore = "slow: it holds half a million values"]
+#[ignore = "slow: it holds 600,000 values"]
 fn the_most_values_run_in_either_format() {
     // Small maps take the most memory for each value.
-    let config = json!({ "x": vec![json!({ "a": 1 }); 249_000] });
+    let config = json!({ "x": vec![json!({ "a": 1 }); 299_000] });
     for file in oversized::FILES {
         starts_and_stops(file, &json!({ "config": config, "steps": { "s": waiting_step() } }));
     }
@@ -41,7 +41,7 @@ fn the_most_cells_instances_and_config_run_together() {
     steps["report"] =
         json!({ "uses": "report.html", "scope": "run", "when": "always", "needs": ["bench"] });
     let matrix = json!({ "jobs": { "a": Value::from_iter(0..50) }, "cells": { "b": Value::from_iter(0..100) } });
-    let config = json!({ "x": vec![json!({ "a": "x".repeat(110) }); 48] });
+    let config = json!({ "x": vec![json!({ "a": "x".repeat(90) }); 58] });
     starts_and_stops(
         oversized::FILES[0],
         &json!({ "config": config, "matrix": matrix, "steps": steps }),

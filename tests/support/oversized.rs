@@ -63,7 +63,7 @@ fn in_any_format() -> Vec<(Value, i32, &'static str)> {
             "nested more than 64 deep",
         ),
         (configured("x".repeat(100_000).into()), 2, "32 MiB"),
-        (configured(Value::from_iter(0..10_000)), 2, "cells hold more than 500000 values"),
+        (configured(Value::from_iter(0..10_000)), 2, "cells hold more than 600000 values"),
         (
             json!({ "matrix": { "cells": axes }, "steps": { "s": script("x") } }),
             2,

@@ -21,7 +21,7 @@ pub(crate) const STEP_INSTANCES: usize = 50_000;
 /// The merged configs of all cells together, as JSON.
 pub(crate) const ALL_CONFIGS_BYTES: u64 = 32 << 20;
 /// A report holds every cell's config, and a value takes far more memory there than in a file.
-pub(crate) const ALL_CONFIGS_VALUES: u64 = 500_000;
+pub(crate) const ALL_CONFIGS_VALUES: u64 = 600_000;
 pub(crate) const STEP_INPUT_BYTES: u64 = 16 << 20;
 /// The inputs of all step instances together, as JSON.
 pub(crate) const ALL_INPUTS_BYTES: u64 = 64 << 20;

@@ -6,7 +6,7 @@ use benchloom_results::{BenchResult, Flag, Point, RequestCounts};
 use indexmap::IndexSet;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 /// One measurement. A cell of the matrix with two benchmarks gives two of these.
 #[derive(Clone, Debug, Default)]
@@ -29,8 +29,8 @@ pub struct Cell {
     pub job: Option<String>,
     pub cell: Option<String>,
     pub matrix: Object,
-    /// The merged config, or null.
-    pub config: Value,
+    /// The merged config, or null. It is shared, since configs are most of a large run's memory.
+    pub config: Arc<Value>,
     /// The most complete result: with telemetry if that was collected, and with the points that a
     /// failed benchmark finished.
     pub result: Option<BenchResult>,

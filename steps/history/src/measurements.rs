@@ -12,7 +12,10 @@ use benchloom_api::{
 use benchloom_results::BenchResult;
 use indexmap::IndexMap;
 use serde_json::Value;
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 /// A job's name and a cell's.
 type Place<'a> = (Option<&'a str>, Option<&'a str>);
@@ -28,10 +31,12 @@ struct Measurement {
 
 pub(crate) fn read(
     run: &RunRecord,
-    configs: &[CellConfig],
+    configs: Vec<CellConfig>,
     warnings: &mut Vec<String>,
 ) -> Vec<Cell> {
-    let configs = configs_by_place(configs);
+    let configs =
+        Vec::from_iter(configs.into_iter().map(|it| (it.job, it.cell, Arc::new(it.config))));
+    let configs = configs_by_place(&configs);
     let mut places: IndexMap<Place, Vec<usize>> = IndexMap::new();
     for (position, step) in run.steps.iter().enumerate() {
         if !step.role.is_consumer() {
@@ -53,10 +58,10 @@ pub(crate) fn read(
         let wider = wider.filter_map(|wider| places.get(&wider)).flatten();
         let positions: Vec<_> = own.iter().chain(wider).copied().collect();
         let steps: Vec<_> = positions.iter().map(|position| &run.steps[*position]).collect();
-        let config = configs.get(&place).copied().unwrap_or(&Value::Null);
+        let config = configs.get(&place).cloned().unwrap_or_default();
         let is_one_of_several = measurements.len() > 1;
         for measurement in measurements {
-            let status = status(run, &measurement, &steps, config, &mut diagnosis);
+            let status = status(run, &measurement, &steps, &config, &mut diagnosis);
             let name = name(&run.steps[measurement.source], is_one_of_several);
             let mut cell =
                 Cell { status, config: config.clone(), ..cell(run, measurement, &positions) };
@@ -72,12 +77,12 @@ pub(crate) fn read(
 }
 
 /// A job or a run has the config of its first cell.
-fn configs_by_place(configs: &[CellConfig]) -> HashMap<Place<'_>, &Value> {
+fn configs_by_place(configs: &[(String, String, Arc<Value>)]) -> HashMap<Place<'_>, Arc<Value>> {
     let mut by_place = HashMap::new();
-    for CellConfig { job, cell, config, .. } in configs {
+    for (job, cell, config) in configs {
         let job = Some(job.as_str());
         for place in [(job, Some(cell.as_str())), (job, None), (None, None)] {
-            by_place.entry(place).or_insert(config);
+            by_place.entry(place).or_insert_with(|| config.clone());
         }
     }
     by_place

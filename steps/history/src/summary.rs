@@ -46,20 +46,23 @@ impl Summary {
 
     /// The cells that a step covers: its own, its job's, or all. It costs no more than these do.
     pub fn of_scope(cx: &Context) -> Result<Self, StepError> {
-        let mut summary = Self::new(cx.run_record()?, &cx.cell_configs());
+        let mut summary = Self::new(cx.run_record()?, cx.cell_configs());
         summary.cells.retain(|cell| cell.is_within(cx.step()));
         summary.verdict.decide(summary.run.as_ref(), &summary.cells);
         Ok(Self { within: Some(cx.step().clone()), ..summary })
     }
 
     pub fn of_run(run: RunRecord) -> Self {
-        let configs = RunRecord::read_configs(&run.info.dir);
-        let mut summary = Self::new(run, configs.as_deref().unwrap_or_default());
-        summary.warnings.extend(configs.err().map(|error| error.message));
+        let (configs, unreadable) = match RunRecord::read_configs(&run.info.dir) {
+            Ok(configs) => (configs, None),
+            Err(error) => (Vec::new(), Some(error.message)),
+        };
+        let mut summary = Self::new(run, configs);
+        summary.warnings.extend(unreadable);
         summary
     }
 
-    fn new(run: RunRecord, configs: &[CellConfig]) -> Self {
+    fn new(run: RunRecord, configs: Vec<CellConfig>) -> Self {
         let mut warnings = Vec::new();
         let cells = measurements::read(&run, configs, &mut warnings);
         let verdict = Verdict::new(Some(&run), &cells);

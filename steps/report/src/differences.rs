@@ -89,7 +89,7 @@ fn of_cell(cells: &[Option<&Cell>]) -> IndexMap<String, Vec<String>> {
 }
 
 fn config_of(cell: &Cell) -> Option<Side> {
-    let mut config = cell.config.clone();
+    let mut config = cell.config.as_ref().clone();
     // How a run was judged has no bearing on what it measured.
     config.as_object_mut()?.shift_remove("regression");
     Some(Side { real: flatten("", &config), shown: settings("", &config) })

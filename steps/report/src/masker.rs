@@ -176,7 +176,8 @@ mod tests {
         redactor.add("sesame-open");
         redactor.add("pin1");
         let mut summary = Summary::of_result("r".into(), result(0, 1, 0));
-        summary.cells[0].config = serde_json::json!({ "env": { "HF_TOKEN": "hf_typed_in" } });
+        summary.cells[0].config =
+            serde_json::json!({ "env": { "HF_TOKEN": "hf_typed_in" } }).into();
         Masker::new(&redactor, &summary.cells)
     }
 

@@ -185,7 +185,7 @@ fn comparison(cells: usize) -> Report {
         let results = (0..cells).map(|index| named(&format!("model-{index}"), measured.clone()));
         let mut summary = Summary::of_results(name.into(), results.collect());
         for cell in &mut summary.cells {
-            cell.config = json!({ "serve": { "env": { "HF_TOKEN": name } } });
+            cell.config = json!({ "serve": { "env": { "HF_TOKEN": name } } }).into();
         }
         summary
     };
@@ -264,7 +264,7 @@ fn cells_lead_with_their_best_load_within_the_slo_and_are_sized_from_it() {
     ];
     let mut summary = Summary::of_results("r".into(), results);
     for cell in &mut summary.cells {
-        cell.config = json!({ "telemetry": { "price_per_gpu_hour": 2.4 } });
+        cell.config = json!({ "telemetry": { "price_per_gpu_hour": 2.4 } }).into();
     }
     let ranking = slo::ranking(&summary.cells);
     let ranked = ranking

@@ -224,7 +224,7 @@ impl Baseline {
                 cell.job.as_ref().is_none_or(|job| *job == config.job)
                     && cell.cell.as_ref().is_none_or(|name| *name == config.cell)
             });
-            cell.config = own.map(|own| own.config.clone()).unwrap_or_default();
+            cell.config = own.map(|own| own.config.clone().into()).unwrap_or_default();
         }
     }
 }

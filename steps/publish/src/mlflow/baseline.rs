@@ -80,7 +80,7 @@ pub(crate) async fn results_of_version(
             config.shift_remove("__saved");
         }
         cell.name = run.tag(CELL_TAG).unwrap_or_default().to_owned();
-        cell.config = config;
+        cell.config = config.into();
     }
     Ok(summary)
 }

@@ -208,7 +208,8 @@ mod tests {
             "model": { "id": "=cmd()" },
             "serve": { "env": { "HF_TOKEN": "hf_x", "A": 1 } },
             "workload": { "prompt_tokens": { "mean": 300 }, "output_tokens": 100 },
-        });
+        })
+        .into();
         let settings = serde_json::from_value(json!({ "path": "f", "cluster": "hera2" })).unwrap();
         let row = rows(&summary.cells[0], &settings, None).remove(0);
         assert_eq!(row.len(), 56);
