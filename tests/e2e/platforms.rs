@@ -100,7 +100,7 @@ fn on_shared_crds_what_each_platform_and_recipe_renders_passes_strict_validation
         ("cpt-vllm-release example-h200".into(), "Job"),
         ("cpt-sglang-competitive example-mi300x".into(), "Deployment"),
         ("cpt-trtllm-competitive kubernetes kserve".into(), "InferenceService"),
-        ("offline kubernetes llama-8b offline-direct --set site.queue=team".into(), "Job"),
+        ("offline kubernetes offline-direct -m model=llama-8b --set site.queue=team".into(), "Job"),
         (benchmark("rhoai vllm pd-2p2d --set site.queue=team"), "LLMInferenceService"),
         (benchmark("kserve plain wide --set site.queue=team --set workload.tool=guidellm"), "Job"),
         ("autoscaling".into(), "HorizontalPodAutoscaler"),
