@@ -107,6 +107,7 @@ fn a_slip_that_would_turn_a_gate_off_or_measure_something_else_is_refused() {
     project.write("presets.d/tuned.yaml", "model.id: my-finetune\nmodels: [a]");
     for (more, complaint) in [
         ("--set slo.ttft_ms=5", "unknown key `ttft_ms`"),
+        ("--set slo.strict=false --set slo.ttft_ms=5", "unknown key `ttft_ms`"),
         ("--set regression=last_good", "such as `regression.baseline`"),
         ("--set regression.base=last_good", "unknown key `base`"),
         ("slip", "did you mean `regression`?"),
@@ -117,7 +118,12 @@ fn a_slip_that_would_turn_a_gate_off_or_measure_something_else_is_refused() {
     ] {
         engine(&project, &format!("plan {} {more}", SIMULATED.join(" "))).exits(2).says(complaint);
     }
-    for more in ["tuned", "--set slo.enabled=false", "-m workload.rate=closed:1,closed:4"] {
+    for more in [
+        "tuned",
+        "--set slo.enabled=false",
+        "--set regression=false",
+        "-m workload.rate=closed:1,closed:4",
+    ] {
         engine(&project, &format!("plan {} {more}", SIMULATED.join(" "))).exits(0);
     }
     engine(&project, "plan sim smoke").exits(2).says("is a preset, not a pipeline");

@@ -263,14 +263,18 @@ impl<'a> Materials<'a> {
     fn slips(&self, step_type: &StepType) -> impl Iterator<Item = Problem> + use<> {
         let mut findings = Findings::default();
         let mut unfilled = Problems::default();
-        let (with, _) = self.fill(&self.blueprint.with, &mut unfilled);
-        // A value such as `false` may be the very switch.
+        let (mut with, _) = self.fill(&self.blueprint.with, &mut unfilled);
+        let schema = Schema::new(&step_type.input_schema);
+        // A value such as `false` may be the very switch, whatever type its key takes.
         let is_switch =
             |value: &Node| value.spelling().is_some() && !value.is_null() && !is_true(value);
-        let has_switch = is_switch(&with)
-            || with.entries().any(|(key, value)| key != "enabled" && is_switch(value));
-        let is_strict = step_type.role == Role::Gate && unfilled.is_empty() && !has_switch;
-        conform(&with, Schema::new(&step_type.input_schema), &mut Vec::new(), &mut findings);
+        let switches =
+            with.entries().filter(|(key, value)| is_switch(value) && schema.entry(key).is_some());
+        for key in Vec::from_iter(switches.map(|(key, _)| key.to_owned())) {
+            with.remove(&[key]);
+        }
+        let is_strict = step_type.role == Role::Gate && unfilled.is_empty() && !is_switch(&with);
+        conform(&with, schema, &mut Vec::new(), &mut findings);
         findings
             .problems
             .into_iter()
