@@ -40,8 +40,7 @@ pub(crate) use spec::Spec;
 pub use trial::Work;
 
 use crate::project::{Retry, When};
-use benchloom_api::UNNAMED;
-use benchloom_api::{CellConfig, Object, Scope};
+use benchloom_api::{CellConfig, Object, Scope, UNNAMED};
 use freeze::Provenance;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;

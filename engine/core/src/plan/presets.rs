@@ -65,11 +65,11 @@ fn is_whole(layers: &[Arc<Layer>]) -> bool {
 }
 
 fn last_value<'a>(
-    layers: impl IntoIterator<Item = &'a Arc<Layer>, IntoIter: DoubleEndedIterator>,
+    layers: impl IntoIterator<Item = &'a Arc<Layer>>,
     path: [&str; 2],
 ) -> Option<Value> {
     let path = path.map(str::to_owned);
-    layers.into_iter().rev().find_map(|layer| Some(layer.value_at(&path)?.to_json()))
+    Some(layers.into_iter().filter_map(|layer| layer.value_at(&path)).last()?.to_json())
 }
 
 /// The pipeline's own axes lie above the command line's presets, so a model or a workload that is
@@ -90,7 +90,7 @@ pub(super) fn refuse_unmeasured(
             }
             let is_replaced = |job: &JobDraft, cell: &Combination| {
                 let above = job.layers.iter().chain(cell.layers()).chain(&job.overrides);
-                last_value(Vec::from_iter(above), path).is_some_and(|value| value != own)
+                last_value(above, path).is_some_and(|value| value != own)
             };
             let Some(first) = jobs.first() else { continue };
             if !jobs.iter().all(|job| job.cells.iter().all(|cell| is_replaced(job, cell))) {
